@@ -1,0 +1,11 @@
+"""Exits with 0 once the source holds the day, and with EXIT_NOT_READY until then."""
+
+import sys
+
+from relcascade.errors import EXIT_NOT_READY
+from relcascade.steps.extract import source_has_day
+from relcascade.steps.job import spark_job
+
+if __name__ == "__main__":
+    with spark_job() as (warehouse, arguments):
+        sys.exit(0 if source_has_day(warehouse, arguments.day) else EXIT_NOT_READY)

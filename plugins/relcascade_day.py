@@ -1,0 +1,25 @@
+"""Which day a DAG run labels."""
+
+from datetime import UTC, date, datetime, time, timedelta
+from zoneinfo import ZoneInfo
+
+from airflow.sdk import Context
+
+from relcascade.config import Settings
+
+
+def run_day(context: Context) -> date:
+    """The `day` parameter; or the logical date; or, for a manual run with neither, the day before it.
+
+    The data interval is no guide: a manual run's ignores its logical date.
+    """
+    if chosen := context["params"].get("day"):
+        return date.fromisoformat(chosen)
+    run = context["dag_run"]
+    return (run.logical_date or run.run_after - timedelta(days=1)).astimezone(UTC).date()
+
+
+def complete_at(day: date, settings: Settings) -> datetime:
+    """Before this moment the source may hold only a part of the day."""
+    midnight = datetime.combine(day + timedelta(days=1), time(), ZoneInfo(settings.sources.time_zone))
+    return midnight + timedelta(hours=settings.airflow.grace_hours)

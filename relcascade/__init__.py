@@ -1,0 +1,1 @@
+"""Daily search relevance labels from a calibrated cascade of fine-tuned classifiers."""

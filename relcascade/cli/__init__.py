@@ -1,0 +1,1 @@
+"""The `relcascade` command. Heavy libraries are imported inside the command that uses them."""

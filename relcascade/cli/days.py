@@ -1,0 +1,34 @@
+"""Commands that label days and read the result."""
+
+import sys
+from datetime import datetime
+from typing import Annotated
+
+from typer import Argument, Option
+
+from relcascade.exchange.results import Format
+
+
+def run(day: Annotated[datetime, Option(formats=["%Y-%m-%d"], metavar="YYYY-MM-DD", help="The day to label.")]) -> None:
+    """Label and publish one day, without Airflow."""
+    from relcascade.config import load_settings
+    from relcascade.steps.day import pin_release, run_day
+    from relcascade.warehouse.store import open_warehouse
+
+    settings = load_settings()
+    release = pin_release(settings)
+    with open_warehouse(settings, [settings.stage(name) for name in release.stage_names]) as warehouse:
+        run_day(warehouse, release, day.date())
+
+
+def sql(
+    statement: Annotated[str, Argument(help="Spark SQL that reads tables by their bare names.")],
+    format: Annotated[Format, Option(help="A table shows at most 1,000 rows; the others show all.")] = Format.table,
+) -> None:
+    """Query the tables."""
+    from relcascade.config import load_settings
+    from relcascade.steps.query import print_query
+    from relcascade.warehouse.store import open_warehouse
+
+    with open_warehouse(load_settings()) as warehouse:
+        print_query(warehouse, statement, format, sys.stdout)

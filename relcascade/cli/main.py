@@ -1,0 +1,27 @@
+"""The `relcascade` command's entry point."""
+
+from typer import Typer
+
+from relcascade.cli import days, models, project
+from relcascade.steps.entry import user_facing
+
+app = Typer(
+    help="Relevance labels for search results. Settings come from ./relcascade.toml, or from the file that "
+    "RELCASCADE_CONFIG names.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+app.command()(project.init)
+app.command()(project.demo)
+app.command("import")(models.import_labels)
+app.command()(models.train)
+app.command()(models.calibrate)
+app.command()(days.run)
+app.command()(days.sql)
+
+
+def main() -> None:
+    with user_facing():
+        app()

@@ -1,0 +1,1 @@
+"""A whole project on generated data, run through Airflow."""

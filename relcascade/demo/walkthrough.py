@@ -1,0 +1,66 @@
+"""The demo, from generated data to published tables."""
+
+import logging
+import sys
+from datetime import UTC, datetime
+from importlib.resources import files
+from importlib.util import find_spec
+from pathlib import Path
+
+from relcascade.config import FILE_NAME, load_settings
+from relcascade.demo.airflow import airflow, run_daily_dag
+from relcascade.demo.generate import DAYS, write_shop
+from relcascade.errors import UserError
+from relcascade.exchange.ratings import read_ratings
+from relcascade.exchange.results import Format
+from relcascade.steps.calibrate import calibrate
+from relcascade.steps.human_labels import import_ratings
+from relcascade.steps.query import print_query
+from relcascade.steps.train import train, training_examples
+from relcascade.warehouse.store import open_warehouse
+
+log = logging.getLogger(__name__)
+
+_VIEWS = {
+    "Where pairs left the cascade": """
+        SELECT day, stage, pairs_in, pairs_scored, pairs_cached, pairs_decided,
+               round(pairs_decided / sum(pairs_decided) OVER (PARTITION BY day), 3) AS share
+        FROM routing_attribution ORDER BY day, stage_order""",
+    "NDCG@10": """
+        SELECT day, ranker, queries, round(ndcg, 3) AS ndcg, round(expected_ndcg, 3) AS expected_ndcg
+        FROM daily_ndcg WHERE slice = 'all' ORDER BY day, ranker""",
+    "The worst queries of the last day": """
+        SELECT c.ranker, c.query, round(c.ndcg, 3) AS ndcg, shown.product_text AS shown, better.product_text AS better
+        FROM root_causes c
+        JOIN training_data shown USING (day, query)
+        JOIN training_data better USING (day, query)
+        WHERE day = (SELECT max(day) FROM published_days)
+          AND shown.product_id = c.blamed_product_id AND better.product_id = c.better_product_id
+        ORDER BY c.ndcg LIMIT 5""",
+}
+
+
+def run_demo(project: Path) -> None:
+    if find_spec("airflow") is None:
+        raise UserError('The demo runs Airflow. Install relcascade with its extra: pip install ".[airflow]"')
+    path = project / FILE_NAME
+    text = (files("relcascade.demo") / FILE_NAME).read_bytes()
+    is_demo = path.is_file() and path.read_bytes().startswith(text.splitlines()[0])
+    if not is_demo and any(project.glob("*")):
+        raise UserError(f"{project} holds other files. Give the demo a new folder.")
+    project.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(text)
+    write_shop(project / "data")
+    settings = load_settings(path)
+    with open_warehouse(settings) as warehouse:
+        import_ratings(warehouse, *read_ratings(project / "data" / "labels.csv", settings, None, datetime.now(UTC)))
+        train(settings, settings.stages, training_examples(warehouse))
+        calibrate(warehouse)
+        airflow(project, "db", "migrate")
+        for day in DAYS:
+            log.info("Airflow runs relcascade_daily for %s; its log is in %s", day, settings.storage.logs)
+            run_daily_dag(project, day)
+        for title, sql in _VIEWS.items():
+            print(f"\n{title}\n")
+            print_query(warehouse, sql, Format.table, sys.stdout)
+    print(f'\nNext: RELCASCADE_CONFIG={path} relcascade sql "SELECT * FROM labels LIMIT 10"')

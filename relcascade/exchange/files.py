@@ -1,0 +1,133 @@
+"""Tabular files as people save them, read as text so that `0123`, `NA` and `null` stay what they are."""
+
+import csv
+import io
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from zipfile import BadZipFile
+
+import charset_normalizer
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from relcascade.errors import UserError
+from relcascade.scale import fold
+
+MAX_BYTES = 2**30
+_HEADER_SEARCH_ROWS = 20
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+
+Rows = Iterable[Sequence[object]]
+
+
+def read_columns(path: Path, names: Sequence[str], encoding: str | None = None) -> pd.DataFrame:
+    """The named columns as trimmed text, indexed by row number in the file. Empty rows are left out.
+
+    The header is the first row that holds all the names, in any letter case and spacing.
+    """
+    if not path.is_file():
+        raise UserError(f"There is no file {path}.")
+    if path.stat().st_size > MAX_BYTES:
+        raise UserError(f"{path} is over the limit of {MAX_BYTES // 2**30} GiB. Split it into several files.")
+    try:
+        return _below_header(_readings(path, encoding), list(dict.fromkeys(names)), path)
+    except (csv.Error, BadZipFile, pa.ArrowException) as error:
+        raise UserError(f"{path} can't be read as a {path.suffix} file: {error}. Export it again.") from error
+
+
+def _readings(path: Path, encoding: str | None) -> Iterator[tuple[int, Rows]]:
+    """Ways to see the file as rows of cells, each with the number of its first row."""
+    match path.suffix.lower():
+        case ".xlsx":
+            for sheet in pd.read_excel(path, sheet_name=None, header=None, dtype=str, na_filter=False).values():
+                yield 1, sheet.to_numpy().tolist()
+        case ".parquet":
+            table = pq.read_table(path)
+            yield (0, [table.column_names, *zip(*(map(_whole, c.to_pylist()) for c in table.columns), strict=True)])
+        case ".jsonl" | ".ndjson":
+            yield 0, _json_rows(_text(path, encoding), path)
+        case ".csv" | ".tsv" | ".txt":
+            text = _text(path, encoding)
+            for separator in ",;\t|":
+                yield 1, _csv_rows(text, separator)
+        case _:
+            raise UserError(f"{path} is not a .csv, .tsv, .xlsx, .jsonl or .parquet file. Save it as one.")
+
+
+def _whole(value: object) -> object:
+    """A column of ids with a gap in it is often stored as floats."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _text(path: Path, encoding: str | None) -> str:
+    reading = charset_normalizer.from_path(path, cp_isolation=[encoding] if encoding else _ENCODINGS).best()
+    if reading is None:
+        raise UserError(
+            f"{path} is not {encoding or 'UTF-8, UTF-16 or Windows-1252'} text. "
+            "Save it as UTF-8, or name its encoding with --encoding."
+        )
+    return str(reading)
+
+
+def _csv_rows(text: str, separator: str) -> Iterator[list[str]]:
+    csv.field_size_limit(MAX_BYTES)
+    # Strict, or a quote that is never closed would swallow the rows after it.
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True, strict=True)
+    try:
+        yield from reader
+    except csv.Error as error:
+        raise csv.Error(f"a quote is out of place at or before line {reader.line_num}") from error
+
+
+def _json_rows(text: str, path: Path) -> Rows:
+    records = []
+    for number, line in enumerate(io.StringIO(text, newline=None), start=1):
+        try:
+            records.append({**json.loads(line if line.strip() else "{}", parse_int=str, parse_float=str)})
+        except (ValueError, TypeError, RecursionError) as error:
+            raise UserError(f"Line {number} of {path} is not a JSON object. Put one object on each line.") from error
+    header = list(dict.fromkeys(key for record in records for key in record))
+    return [header, *([record.get(key) for key in header] for record in records)]
+
+
+def _below_header(readings: Iterable[tuple[int, Rows]], names: list[str], path: Path) -> pd.DataFrame:
+    closest: tuple[int, int, list[str]] = (0, 0, [])
+    for first, reading in readings:
+        rows = (
+            (number, ["" if c is None else str(c).strip() for c in row]) for number, row in enumerate(reading, first)
+        )
+        try:
+            for _, header in islice(rows, _HEADER_SEARCH_ROWS):
+                found = sum(fold(name) in map(fold, header) for name in names)
+                closest = max(closest, (found, len(header), header), key=lambda candidate: candidate[:2])
+                if found == len(names):
+                    break
+            else:
+                continue
+        except csv.Error:  # Quotes make no sense under the wrong separator.
+            continue
+        return _select(header, rows, names, path)
+    missing = [name for name in names if fold(name) not in map(fold, closest[2])]
+    raise UserError(
+        f"{path} has no column {', '.join(map(repr, missing))}. It has: {', '.join(closest[2])[:300] or 'nothing'}. "
+        "Name its columns in [labels.columns] of the settings."
+    )
+
+
+def _select(header: list[str], rows: Iterable[tuple[int, list[str]]], names: list[str], path: Path) -> pd.DataFrame:
+    folded = [fold(cell) for cell in header]
+    if repeated := [name for name in names if folded.count(fold(name)) > 1]:
+        raise UserError(f"{path} has several columns named {repeated[0]!r}. Rename or remove all but one.")
+    places = [folded.index(fold(name)) for name in names]
+    kept = {}
+    for number, row in rows:
+        if any(row[len(header) :]):
+            raise UserError(
+                f"Row {number} of {path} has more cells than the header. Quote any text that holds the separator."
+            )
+        if any(row) and row != header:
+            kept[number] = [row[place] if place < len(row) else "" for place in places]
+    return pd.DataFrame(list(kept.values()), index=list(kept), columns=names, dtype=object)

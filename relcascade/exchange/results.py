@@ -1,0 +1,73 @@
+"""Query results as a table for people, or as CSV or JSON for programs."""
+
+import csv
+import json
+import math
+import re
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from enum import StrEnum
+from typing import Any, TextIO
+
+from tabulate import tabulate
+
+_FORMULA = re.compile(r"(?![+-]?[\d.]+$)[=+\-@\t\r]")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+
+
+class Format(StrEnum):
+    table = "table"
+    csv = "csv"
+    json = "json"
+
+
+def write_rows(names: Sequence[str], rows: Iterable[Sequence[Any]], format: Format, out: TextIO) -> None:
+    """CSV and JSON stream; a table is held in memory."""
+    match format:
+        case Format.table:
+            cells = [[_for_terminal(value) for value in row] for row in rows]
+            print(tabulate(cells, names, disable_numparse=True), file=out)
+        case Format.csv:
+            writer = csv.writer(out, lineterminator="\n")
+            writer.writerow(map(_for_spreadsheet, names))
+            writer.writerows(map(_for_spreadsheet, row) for row in rows)
+        case Format.json:
+            out.write("[")
+            for number, row in enumerate(rows):
+                out.write(("," if number else "") + "\n" + _json(dict(zip(names, row, strict=True))))
+            out.write("\n]\n")
+
+
+def _plain(value: Any) -> Any:
+    """JSON has no NaN, bytes or struct."""
+    if hasattr(value, "asDict"):
+        value = value.asDict()
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    if isinstance(value, bytes | bytearray):
+        return value.hex()
+    if isinstance(value, Decimal):
+        return int(value) if value == int(value) else float(value)
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _json(value: Any) -> str:
+    return json.dumps(_plain(value), ensure_ascii=False, default=str)
+
+
+def _for_spreadsheet(value: Any) -> Any:
+    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+    if isinstance(value, list | tuple | dict):
+        return _json(value)
+    return "'" + value if isinstance(value, str) and _FORMULA.match(value) else value
+
+
+def _for_terminal(value: Any) -> str:
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_for_terminal, value)) + "]"
+    if isinstance(value, float):
+        return str(round(value, 6))
+    text = "NULL" if value is None else _json(value) if isinstance(value, tuple | dict) else str(value)
+    return _CONTROL.sub(lambda control: repr(control[0])[1:-1], text)

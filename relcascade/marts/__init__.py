@@ -1,0 +1,1 @@
+"""The published tables, as transforms from DataFrames to a DataFrame."""

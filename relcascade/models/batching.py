@@ -1,0 +1,36 @@
+"""Which pairs run together, and on what device."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from relcascade.errors import UserError
+
+# A CPU is fastest while a batch's activations fit its cache; a GPU needs a large batch to be busy.
+BATCH_TOKENS = {"cpu": 2048, "cuda": 16384}
+
+
+def batches(lengths: np.ndarray, budget: int) -> Iterator[np.ndarray]:
+    """Row numbers, longest rows first, cut so that rows times padded length stays within the budget.
+
+    A row longer than the budget runs alone.
+    """
+    order = np.argsort(-lengths, kind="stable")
+    start = 0
+    while start < len(order):
+        size = max(1, budget // int(lengths[order[start]]))
+        yield order[start : start + size]
+        start += size
+
+
+def choose_device(stage: str, needs_gpu: bool, assigned: Sequence[str], visible: int) -> str:
+    """The GPU that Spark assigned; the first one for a GPU stage outside a cluster; or else the CPU."""
+    if needs_gpu and not visible:
+        raise UserError(
+            f"Stage '{stage}' is set to run on a GPU, and torch finds none. "
+            "Run it on a GPU host, or set its spark.gpus to 0."
+        )
+    if assigned and visible:
+        # A container that isolates its GPU sees it as number 0, whatever the host calls it.
+        return f"cuda:{assigned[0] if visible > 1 else 0}"
+    return "cuda:0" if needs_gpu else "cpu"

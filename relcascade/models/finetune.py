@@ -1,0 +1,200 @@
+"""Fine-tuning one stage with the Hugging Face Trainer."""
+
+import hashlib
+import logging
+import os
+import shutil
+import warnings
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from peft import PeftModel
+from tqdm import tqdm
+from transformers import Trainer, TrainerCallback, TrainingArguments, set_seed
+from transformers.trainer_callback import PrinterCallback
+
+from relcascade.config import Settings, Stage
+from relcascade.errors import UserError
+from relcascade.models.card import Card
+from relcascade.models.pretrained import load_base, quiet_transformers
+from relcascade.models.tokens import PairTokenizer
+
+log = logging.getLogger(__name__)
+
+_ENCODER_LEARNING_RATE = 5e-5
+_LORA_LEARNING_RATE = 2e-4
+_COMPLETE = "complete"
+
+
+def finetune(
+    settings: Settings, stage: Stage, examples: pd.DataFrame, folder: Path, processes: int | None = None
+) -> bool:
+    """Trains the stage into `folder`, with one process for each GPU. False if it was up to date.
+
+    `examples` has `query`, `product_text` and `target`, a probability for each grade. An interrupted
+    training of the same examples and settings goes on from its last checkpoint.
+    """
+    card = _card(settings, stage, examples)
+    if Card.exists(folder) and Card.load(folder) == card:
+        return False
+    work = folder.with_name(f".{folder.name}-{card.fingerprint}")
+    work.mkdir(parents=True, exist_ok=True)
+    processes = processes or torch.cuda.device_count()
+    if processes > 1:
+        (work / "rendezvous").unlink(missing_ok=True)
+        torch.multiprocessing.spawn(_train_in_group, (processes, stage, card, examples, work), processes)
+    else:
+        _train(stage, card, examples, work)
+    shutil.rmtree(folder, ignore_errors=True)
+    (work / "model").rename(folder)
+    for checkpoints in folder.parent.glob(f".{folder.name}-*"):
+        shutil.rmtree(checkpoints)
+    return True
+
+
+def _card(settings: Settings, stage: Stage, examples: pd.DataFrame) -> Card:
+    digest = hashlib.sha256(np.stack(examples["target"]).tobytes())
+    digest.update(pd.util.hash_pandas_object(examples[["query", "product_text"]], index=False).to_numpy())
+    recipe = stage.model_dump_json(include={"model", "layers", "max_length", "lora", "training"})
+    digest.update((recipe + settings.template.model_dump_json()).encode())
+    return Card(
+        template=settings.template,
+        scale=settings.scale,
+        split=settings.labels.split,
+        max_length=stage.max_length,
+        base_model=stage.model,
+        fingerprint=digest.hexdigest()[:16],
+    )
+
+
+def _train_in_group(rank: int, size: int, stage: Stage, card: Card, examples: pd.DataFrame, work: Path) -> None:
+    # The group meets through a file and talks over loopback, so nothing listens on the network.
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(size), LOCAL_WORLD_SIZE=str(size))
+    os.environ.update(MASTER_ADDR="127.0.0.1", GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
+    backend = "nccl" if torch.cuda.is_available() else "gloo"
+    torch.distributed.init_process_group(backend, (work / "rendezvous").as_uri(), rank=rank, world_size=size)
+    _train(stage, card, examples, work)
+    torch.distributed.destroy_process_group()
+
+
+def _autocast_dtype(stage: Stage) -> torch.dtype:
+    """The half precision that this machine multiplies natively, or else float32."""
+    if not stage.training.mixed_precision:
+        return torch.float32
+    if torch.cuda.is_available():
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+
+
+def _train(stage: Stage, card: Card, examples: pd.DataFrame, work: Path) -> None:
+    quiet_transformers()
+    set_seed(stage.training.seed)
+    dtype = _autocast_dtype(stage)
+    model, tokenizer = load_base(stage, card.scale, dtype if torch.cuda.is_available() else torch.float32)
+    pairs = PairTokenizer(tokenizer, model.config, card.template, card.max_length)
+    encoded = pairs.encode(examples["query"].tolist(), examples["product_text"].tolist())
+    trainer = Trainer(
+        model,
+        _arguments(stage, work, dtype, lora=isinstance(model, PeftModel)),
+        train_dataset=[
+            {"input_ids": tokens.ids, "tokens": tokens, "target": target}
+            for tokens, target in zip(encoded, examples["target"], strict=True)
+            if len(tokens.ids) <= pairs.longest
+        ],
+        data_collator=partial(_collate, pairs),
+        compute_loss_func=_cross_entropy,
+        callbacks=[_Progress(stage.name)],
+    )
+    trainer.remove_callback(PrinterCallback)
+    checkpoint = _last_checkpoint(work)
+    if checkpoint:
+        log.info("Stage %s resumes from %s", stage.name, Path(checkpoint).name)
+    trainer.train(resume_from_checkpoint=checkpoint)
+    if not all(parameter.isfinite().all() for parameter in model.parameters() if parameter.requires_grad):
+        raise UserError(f"Training stage '{stage.name}' diverged to NaN. Lower its training.learning_rate.")
+    if trainer.is_world_process_zero():
+        model = trainer.accelerator.unwrap_model(model, keep_fp32_wrapper=False)
+        # Merged, the folder holds a plain model that needs neither PEFT nor the hub.
+        (model.merge_and_unload() if isinstance(model, PeftModel) else model).save_pretrained(work / "model")
+        tokenizer.save_pretrained(work / "model")
+        card.save(work / "model")
+
+
+def _arguments(stage: Stage, work: Path, dtype: torch.dtype, lora: bool) -> TrainingArguments:
+    training = stage.training
+    on_gpu = torch.cuda.is_available()
+    checkpointing = on_gpu if training.gradient_checkpointing is None else training.gradient_checkpointing
+    # The argument's newer name is unknown to the oldest transformers that we support.
+    warnings.filterwarnings("ignore", "`gradient_checkpointing` is deprecated")
+    return TrainingArguments(
+        output_dir=str(work),
+        num_train_epochs=training.epochs,
+        per_device_train_batch_size=training.batch_size,
+        learning_rate=training.learning_rate or (_LORA_LEARNING_RATE if lora else _ENCODER_LEARNING_RATE),
+        warmup_steps=0.06,
+        weight_decay=0.01,
+        seed=training.seed,
+        use_cpu=not on_gpu,
+        bf16=dtype == torch.bfloat16,
+        fp16=dtype == torch.float16,
+        gradient_checkpointing=checkpointing,
+        train_sampling_strategy="group_by_length",
+        save_steps=training.checkpoint_steps,
+        save_total_limit=2,
+        logging_steps=20,
+        disable_tqdm=True,
+        remove_unused_columns=False,
+        average_tokens_across_devices=False,
+        ddp_find_unused_parameters=False,
+    )
+
+
+def _collate(pairs: PairTokenizer, rows: list[dict[str, Any]]) -> dict[str, torch.Tensor]:
+    targets = torch.tensor(np.stack([row["target"] for row in rows]), dtype=torch.float32)
+    return {**pairs.pad([row["tokens"] for row in rows]), "labels": targets}
+
+
+def _cross_entropy(outputs: Any, targets: torch.Tensor, **_: Any) -> torch.Tensor:
+    return torch.nn.functional.cross_entropy(outputs.logits.float(), targets)
+
+
+def _last_checkpoint(work: Path) -> str | None:
+    """The newest checkpoint that was written to its end."""
+    folders = [marker.parent for marker in work.glob(f"checkpoint-*/{_COMPLETE}")]
+    return str(max(folders, key=lambda folder: int(folder.name.split("-")[1]))) if folders else None
+
+
+class _Progress(TrainerCallback):
+    """Shows a bar on standard error, and marks each finished checkpoint."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._bar = tqdm(
+            desc=self._name,
+            total=state.max_steps,
+            initial=state.global_step,
+            unit="step",
+            mininterval=1 if os.isatty(2) else 30,
+            disable=not state.is_world_process_zero,
+        )
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._bar.update()
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **_: Any) -> None:
+        if "loss" in logs:
+            self._bar.set_postfix(loss=logs["loss"], refresh=False)
+
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if torch.distributed.is_initialized():
+            torch.distributed.barrier()
+        Path(args.output_dir, f"checkpoint-{state.global_step}", _COMPLETE).touch()
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._bar.close()

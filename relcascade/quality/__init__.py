@@ -1,0 +1,1 @@
+"""Checks that stand between a run and its publication."""

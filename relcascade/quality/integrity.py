@@ -1,0 +1,56 @@
+"""Checks that the tables of a run are whole and well formed, before any of them is published."""
+
+from collections.abc import Mapping
+from functools import reduce
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from relcascade.quality.check import Check, at_most
+from relcascade.warehouse.table import Table
+
+_RERUN = "The run's working tables are incomplete or were changed. Start the day again from extract."
+
+
+def accounting_check(source_rows: int, rejected: int, results: DataFrame, labels: DataFrame) -> Check:
+    labelled = results.join(labels, ["locale", "query", "product_id"], "left_semi")
+    covered = labelled.agg(F.sum("source_rows")).collect()[0][0] or 0
+    advice = f"Of {source_rows:,} source rows, {covered:,} are labelled and {rejected:,} rejected. {_RERUN}"
+    return at_most("unaccounted_rows", abs(source_rows - covered - rejected), 0, advice)
+
+
+def label_checks(labels: DataFrame, grades: int) -> list[Check]:
+    def is_probability(value: Column) -> Column:
+        return F.coalesce(value.between(0, 1), F.lit(False))  # Spark sorts NaN above every number.
+
+    on_scale = F.col("grade").between(0, grades - 1)
+    finite = (
+        (F.size("probabilities") == grades)
+        & F.forall("probabilities", is_probability)
+        & is_probability(F.col("confidence"))
+    )
+    off_scale, not_finite = labels.agg(
+        F.count("*") - F.count_if(on_scale), F.count("*") - F.count_if(finite)
+    ).collect()[0]
+    return [
+        at_most("grades_off_scale", off_scale, 0, f"Grades must run from 0 to {grades - 1}. {_RERUN}"),
+        at_most("bad_probabilities", not_finite, 0, f"Probabilities must lie in [0, 1]. {_RERUN}"),
+    ]
+
+
+def key_checks(frames: Mapping[Table, DataFrame]) -> list[Check]:
+    """One Spark job for all the tables."""
+    repeats = [
+        frame.groupBy([name for name in table.key if name != "day"])
+        .count()
+        .where(F.col("count") > 1)
+        .select(F.lit(table.name).alias("table"))
+        for table, frame in frames.items()
+    ]
+    counts = {
+        name: count for name, count in reduce(lambda a, b: a.union(b), repeats).groupBy("table").count().collect()
+    }
+    return [
+        at_most(f"repeated_keys_in_{table.name}", counts.get(table.name, 0), 0, f"Keys must be unique. {_RERUN}")
+        for table in frames
+    ]

@@ -1,0 +1,54 @@
+"""Human labels: in from a file, and out as examples."""
+
+import logging
+
+import numpy as np
+import pandas as pd
+from pyspark.sql import functions as F
+
+from relcascade.errors import UserError
+from relcascade.warehouse.inputs import input_key, label_split, product_text
+from relcascade.warehouse.lasting import HUMAN_LABELS
+from relcascade.warehouse.store import Warehouse
+
+log = logging.getLogger(__name__)
+
+
+def import_ratings(warehouse: Warehouse, import_id: str, ratings: pd.DataFrame) -> bool:
+    """One commit. False if these very ratings were imported before."""
+    if not warehouse.read(HUMAN_LABELS, import_id=import_id).isEmpty():
+        return False
+    warehouse.replace(HUMAN_LABELS, warehouse.rows(HUMAN_LABELS, ratings.to_dict("records")), import_id=import_id)
+    return True
+
+
+def labelled_inputs(warehouse: Warehouse, *splits: str) -> pd.DataFrame:
+    """One row per rated model input in the given splits, in order of `input_key`.
+
+    `target` is the share of its ratings that gave each grade, and `grade` their lower median.
+    """
+    settings = warehouse.settings
+    labels = warehouse.read(HUMAN_LABELS)
+    if labels.isEmpty():
+        raise UserError("There are no human labels. Run `relcascade import FILE` first.")
+    ratings = (
+        labels.withColumn("split", label_split(settings.labels.split))
+        .where(F.col("split").isin(*splits))
+        .withColumn("product_text", product_text(settings.template, "text"))
+        .withColumn("input_key", input_key())
+        .select("input_key", F.col("normalized_query").alias("query"), "product_text", "split", "rating", "labelled_at")
+        .toArrow()
+        .to_pandas()
+    )
+    grades = ratings["rating"].map({text: settings.scale.grade(text) for text in ratings["rating"].unique()})
+    if grades.isna().any():
+        raise UserError(
+            f"The imported rating {ratings['rating'][grades.isna()].iloc[0]!r} is off the [scale] of the settings "
+            f"({settings.scale.describe()}). Restore the scale under which it was imported."
+        )
+    inputs = ratings.sort_values(["input_key", "labelled_at"]).drop_duplicates("input_key", keep="last")
+    counts = np.zeros((len(inputs), settings.scale.size))
+    np.add.at(counts, (pd.Index(inputs["input_key"]).get_indexer(ratings["input_key"]), grades.to_numpy(int)), 1)
+    totals = counts.sum(axis=1, keepdims=True)
+    median = (2 * counts.cumsum(axis=1) >= totals).argmax(axis=1)
+    return inputs.drop(columns="rating").assign(grade=median, target=list(counts / totals)).reset_index(drop=True)

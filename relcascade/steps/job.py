@@ -1,0 +1,29 @@
+"""What every `spark-submit` entry point starts with."""
+
+import argparse
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import date
+from pathlib import Path
+
+from pyspark.sql import SparkSession
+
+from relcascade.config import load_settings
+from relcascade.steps.entry import user_facing
+from relcascade.warehouse.store import Warehouse
+
+
+@contextmanager
+def spark_job(*options: str) -> Iterator[tuple[Warehouse, argparse.Namespace]]:
+    """Every job takes `--settings` and `--day`; `options` are its other required ones."""
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--settings", type=Path, required=True)
+    parser.add_argument("--day", type=date.fromisoformat, required=True)
+    for option in options:
+        parser.add_argument(option, required=True)
+    arguments = parser.parse_args()
+    with user_facing():
+        settings = load_settings(arguments.settings)
+        with SparkSession.builder.getOrCreate() as spark:
+            spark.sparkContext.setLogLevel("WARN")
+            yield Warehouse(spark, settings), arguments

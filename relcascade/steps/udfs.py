@@ -1,0 +1,58 @@
+"""The two pandas UDFs of a stage. Executors import this module, so a loaded model outlives its task."""
+
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from pyspark import TaskContext
+from pyspark.sql import Column
+from pyspark.sql import functions as F
+
+from relcascade.cascade.policy import Policy, answered
+from relcascade.config import Precision, Stage
+
+_SCORE = "probabilities array<float>, truncated boolean, seconds double"
+_DECISION = "outcome string, grade int, confidence float, calibrated array<float>"
+
+
+def _rows_or_null(matrix: np.ndarray) -> list[np.ndarray | None]:
+    return [row if finite else None for row, finite in zip(matrix, answered(matrix), strict=True)]
+
+
+def scoring_udf(folder: Path, precision: Precision, stage: Stage) -> Callable[..., Column]:
+    """(normalized query, product text) to a score. `probabilities` is null unless all are finite."""
+
+    def score(batches: Iterator[tuple[pd.Series, pd.Series]]) -> Iterator[pd.DataFrame]:
+        from relcascade.models.scorer import resident_scorer  # The driver never loads torch.
+
+        task = TaskContext.get()
+        gpu = task.resources().get("gpu") if task else None
+        for queries, products in batches:
+            scorer = resident_scorer(folder, precision, stage, gpu.addresses if gpu else ())
+            start = time.perf_counter()
+            scores = scorer.score(queries.tolist(), products.tolist())
+            seconds = (time.perf_counter() - start) / max(len(queries), 1)
+            probabilities = _rows_or_null(scores.probabilities)
+            yield pd.DataFrame({"probabilities": probabilities, "truncated": scores.truncated, "seconds": seconds})
+
+    # Otherwise Spark may copy the call into a later filter, and score rows twice.
+    return F.pandas_udf(score, _SCORE).asNondeterministic()  # type: ignore[call-overload]
+
+
+def routing_udf(policy: Policy, grades: int) -> Callable[..., Column]:
+    """Every stage's probabilities so far, end to end, to a decision."""
+
+    def decide(history: pd.Series) -> pd.DataFrame:
+        decisions = policy.decide(np.stack(history).astype(float).reshape(len(history), -1, grades))
+        return pd.DataFrame(
+            {
+                "outcome": decisions.outcome,
+                "grade": pd.Series(decisions.grade, dtype="Int32").where(answered(decisions.calibrated)),
+                "confidence": decisions.confidence.astype(np.float32),
+                "calibrated": _rows_or_null(decisions.calibrated.astype(np.float32)),
+            }
+        )
+
+    return F.pandas_udf(decide, _DECISION)  # type: ignore[call-overload]

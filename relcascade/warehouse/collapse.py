@@ -1,0 +1,88 @@
+"""From a day's raw log rows to ranked lists, pairs and rejected rows."""
+
+from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import functions as F
+
+from relcascade.config import Settings, Template
+from relcascade.models.text import MAX_QUERY_CHARACTERS
+from relcascade.warehouse.inputs import input_key, normalized, product_text
+
+# A row with one of these faults was still shown at a known place, so it stays in its list, unlabelled.
+_LISTED_REASONS = ("blank_product_id", "product_not_found", "blank_title")
+_LARGEST_NUMBER = 1e15
+
+
+def _number(name: str) -> Column:
+    """Null unless the text is a finite number from 0 up."""
+    number = F.col(name).try_cast("double")
+    return F.when(number.between(0, _LARGEST_NUMBER), number)
+
+
+def _catalogue(log: DataFrame, products: DataFrame, template: Template, key: list[str]) -> DataFrame:
+    """One row for each product that the log shows. Of a product's several rows, the fullest text wins."""
+    shown = products.join(log.select(key), key, "left_semi")
+    texts = shown.withColumn("product_text", product_text(template, "fields"))
+    rank = F.struct(F.length("product_text"), "product_text", F.to_json("product_slices"))
+    best = F.max_by(F.struct("product_text", "product_slices"), rank)
+    return texts.groupBy(key).agg(best.alias("best")).select(*key, "best.*", F.lit(True).alias("found"))
+
+
+def inspect_rows(log: DataFrame, products: DataFrame, template: Template) -> DataFrame:
+    """One row per log row, with its model input and the `reason` to reject it, or null."""
+    key = [name for name in ("locale", "product_id") if name in products.columns]
+    rows = log.withColumn("normalized_query", normalized("query"))
+    rows = rows.join(_catalogue(log, products, template, key), key, "left")
+    reason = (
+        F.when(F.col("normalized_query") == "", "blank_query")
+        .when(F.length("normalized_query") > MAX_QUERY_CHARACTERS, "query_too_long")
+        .when(_number("position").isNull(), "bad_position")
+        .when(F.col("impressions").isNotNull() & _number("impressions").isNull(), "bad_impressions")
+        .when(F.col("product_id").isNull(), "blank_product_id")
+        .when(F.col("found").isNull(), "product_not_found")
+        .when(F.col("product_text").isNull(), "blank_title")
+    )
+    slices = F.coalesce(F.map_concat("slices", "product_slices"), "slices")
+    return rows.withColumns({"reason": reason, "slices": slices}).drop("found", "product_slices")
+
+
+def rejected_rows(inspected: DataFrame) -> DataFrame:
+    bad = inspected.where(F.col("reason").isNotNull())
+    return bad.select("reason", "ranker", "locale", "query", "product_id", "position")
+
+
+def collapse(inspected: DataFrame, settings: Settings) -> DataFrame:
+    """One row per ranker, locale, query and product: the columns of `results`, and `product_text`."""
+    listed = inspected.where(F.col("reason").isNull() | F.col("reason").isin(*_LISTED_REASONS))
+    position, weight = _number("position"), F.coalesce(_number("impressions"), F.lit(1.0))
+    features = [
+        part
+        for name in settings.sources.results.features
+        for part in (F.lit(name), F.avg(F.try_element_at("features", F.lit(name))))
+    ]
+    weighted_position = F.try_divide(F.sum(position * weight), F.sum(weight))
+    results = listed.groupBy("ranker", "locale", "normalized_query", "product_id").agg(
+        # Rounded, so that the order of summing can't break a tie.
+        F.round(F.coalesce(weighted_position, F.avg(position)), 9).alias("mean_position"),
+        F.sum(weight).alias("impressions"),
+        F.count("*").alias("source_rows"),
+        F.max(F.struct(weight, "query")).alias("spelling"),
+        F.max_by("slices", F.struct(weight, F.to_json("slices"))).alias("slices"),
+        F.create_map(*features).cast("map<string,double>").alias("features"),
+        F.max("product_text").alias("product_text"),
+    )
+    query = Window.partitionBy("locale", "normalized_query")
+    ranked = Window.partitionBy("locale", "normalized_query", "ranker").orderBy(
+        "mean_position", F.desc("impressions"), "product_id"
+    )
+    return (
+        results.withColumn("query", F.max("spelling").over(query)["query"])
+        .withColumn("position", F.row_number().over(ranked))
+        .drop("mean_position", "spelling")
+    )
+
+
+def pairs(results: DataFrame) -> DataFrame:
+    """One row per locale, query and product that has text, whichever rankers showed it."""
+    usable = results.where(F.col("product_text").isNotNull())
+    distinct = usable.select("locale", "query", "normalized_query", "product_id", "product_text").distinct()
+    return distinct.withColumn("input_key", input_key())

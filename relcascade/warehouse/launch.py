@@ -1,0 +1,56 @@
+"""What Spark needs before its JVM starts. Airflow reads this too, so it imports no pyspark."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from relcascade.config import Settings, Stage
+from relcascade.errors import UserError
+
+_MIN_JAVA = 17
+_PACKAGE = Path(__file__).parents[1]
+# A wheel carries `dags/`, `plugins/` and `jobs/` inside the package; a checkout has them beside it.
+AIRFLOW_FILES = _PACKAGE if (_PACKAGE / "jobs").is_dir() else _PACKAGE.parent
+JOBS = AIRFLOW_FILES / "jobs"
+
+
+def is_local(master: str) -> bool:
+    """True where the driver runs the tasks itself, with no cluster manager to hand out GPUs."""
+    return master == "local" or master.startswith("local[")
+
+
+def launch_conf(settings: Settings, master: str, stages: Sequence[Stage] = ()) -> dict[str, str]:
+    """Properties for a job that scores `stages`. Only such a job asks for GPUs."""
+    conf: dict[str, object] = {"spark.driver.memory": "2g", "spark.ui.showConsoleProgress": False}
+    if settings.spark.packages:
+        conf["spark.jars.packages"] = ",".join(settings.spark.packages)
+    if master.startswith("local"):
+        conf |= {
+            "spark.driver.host": "127.0.0.1",
+            "spark.driver.bindAddress": "127.0.0.1",
+            "spark.ui.enabled": False,
+            "spark.pyspark.python": sys.executable,
+        }
+    gpus = max((stage.spark.gpus for stage in stages), default=0)
+    if gpus and not is_local(master):  # Given GPU properties, a local master starts no task.
+        conf |= {"spark.executor.resource.gpu.amount": 1, "spark.task.resource.gpu.amount": f"{gpus:g}"}
+    conf |= settings.spark.conf
+    for stage in stages:
+        conf |= stage.spark.conf
+    return {key: str(value).lower() if isinstance(value, bool) else str(value) for key, value in conf.items()}
+
+
+def require_java() -> None:
+    fix = f"Install Java {_MIN_JAVA} or newer, and put it on PATH or point JAVA_HOME at it."
+    home = os.environ.get("JAVA_HOME")
+    java = shutil.which(Path(home, "bin", "java") if home else "java")
+    if java is None:
+        raise UserError(f"Spark needs Java, and there is none {f'in {home}' if home else 'on PATH'}. {fix}")
+    banner = subprocess.run([java, "-version"], capture_output=True, text=True, check=False).stderr
+    version = re.search(r'version "(?:1\.)?(\d+)', banner)
+    if version is None or int(version[1]) < _MIN_JAVA:
+        raise UserError(f"{java} is {f'Java {version[1]}' if version else 'not a working Java'}. {fix}")

@@ -1,0 +1,145 @@
+"""Tables for consumers. A run replaces its day in each, `published_days` last."""
+
+from relcascade.warehouse.table import (
+    DAY,
+    GRADE,
+    LOCALE,
+    NORMALIZED_QUERY,
+    PRODUCT_ID,
+    PRODUCT_TEXT,
+    QUERY,
+    RANKER,
+    RELEASE,
+    RUN_ID,
+    SLICES,
+    TRUNCATED,
+    Column,
+    Table,
+)
+
+
+def _daily(name: str, description: str, key: tuple[str, ...], *columns: Column) -> Table:
+    return Table(name, description, ("day", *key), ("day",), (DAY, *columns, RUN_ID, RELEASE))
+
+
+_K = Column("k", "int", "The cut-off.")
+_TRAFFIC = Column("impressions", "double", "The query's traffic: the impressions of its most shown result.")
+_PROBABILITIES = Column("probabilities", "array<float>", "The calibrated chance of each grade, from 0 up.")
+_DECIDED_BY = Column("decided_by", "string", "The stage that gave the grade, or `vote`.")
+_NDCG = Column("ndcg", "double", "NDCG@k on the published grades. Null where the ideal DCG is 0.")
+_METRICS = (
+    _NDCG,
+    Column("expected_ndcg", "double", "Expected DCG@k over expected ideal DCG@k, from the probabilities."),
+    Column("judged_share", "double", "The share of the top k results that have a label."),
+    Column("scaled_dcg", "double", "DCG@k over that of k top grades. No other ranker moves it."),
+    Column("defect_rate", "double", "The share of labelled top k results at or under the defect grade."),
+)
+
+LABELS = _daily(
+    "labels",
+    "One grade for each query and product that was shown.",
+    ("locale", "query", "product_id"),
+    LOCALE,
+    QUERY,
+    NORMALIZED_QUERY,
+    PRODUCT_ID,
+    GRADE,
+    Column("confidence", "float", "The calibrated chance that a person would give the same grade."),
+    _PROBABILITIES,
+    _DECIDED_BY,
+    TRUNCATED,
+)
+
+ROUTING_ATTRIBUTION = _daily(
+    "routing_attribution",
+    "Where pairs left the cascade, and what each stage cost.",
+    ("stage",),
+    Column("stage", "string", "A stage's name, or `vote`."),
+    Column("stage_order", "int", "The stage's place in the cascade, from 1."),
+    Column("pairs_in", "bigint", "Pairs that reached the stage."),
+    Column("pairs_decided", "bigint", "Pairs whose label came from it."),
+    Column("pairs_scored", "bigint", "Inputs that its model ran on in this run."),
+    Column("pairs_cached", "bigint", "Pairs served by an earlier score, or by a pair with the same input."),
+    Column("pairs_truncated", "bigint", "Pairs whose product text was shortened for it."),
+    Column("seconds", "double", "Model time in this run, summed over tasks."),
+    Column("cost", "double", "`pairs_scored` times the stage's cost; a pair on the largest stage costs 1."),
+    Column("uncached_cost", "double", "The same for `pairs_in`: the cost with an empty cache."),
+)
+
+QUERY_NDCG = _daily(
+    "query_ndcg",
+    "The quality of each ranker's list for each query.",
+    ("ranker", "k", "locale", "query"),
+    RANKER,
+    _K,
+    LOCALE,
+    QUERY,
+    NORMALIZED_QUERY,
+    _TRAFFIC,
+    Column("slices", SLICES.type, "The slice values of the list's top result."),
+    Column("dcg", "double", "DCG@k as served. An unlabelled result keeps its place and gains nothing."),
+    Column("ideal_dcg", "double", "DCG@k of the best results that any ranker showed for the query that day."),
+    *_METRICS,
+)
+
+DAILY_NDCG = _daily(
+    "daily_ndcg",
+    "Means of `query_ndcg` over queries, for the whole day and for each slice value. Nulls are left out.",
+    ("ranker", "k", "slice", "slice_value"),
+    RANKER,
+    _K,
+    Column("slice", "string", "A slice column's name, or `all`."),
+    Column("slice_value", "string", "The slice's value, or `all`."),
+    Column("queries", "bigint", "Queries in the slice."),
+    Column("null_queries", "bigint", "Those whose NDCG is null, because nothing relevant was shown."),
+    Column("weighted_ndcg", "double", "The mean of `ndcg`, weighted by traffic."),
+    *_METRICS,
+)
+
+TRAINING_DATA = _daily(
+    "training_data",
+    "Model-labelled pairs with their text, for training a ranker.",
+    ("locale", "query", "product_id"),
+    LOCALE,
+    QUERY,
+    NORMALIZED_QUERY,
+    PRODUCT_ID,
+    PRODUCT_TEXT,
+    GRADE,
+    _PROBABILITIES,
+    Column("weight", "float", "The label's confidence."),
+    Column("split", "string", "`train`, `validation` or `test` (80:10:10). A query never changes split."),
+)
+
+ROOT_CAUSES = _daily(
+    "root_causes",
+    "Why each list falls short, at the first k of the settings. The first three causes sum to 1 - NDCG.",
+    ("ranker", "locale", "query"),
+    RANKER,
+    _K,
+    LOCALE,
+    QUERY,
+    NORMALIZED_QUERY,
+    _TRAFFIC,
+    _NDCG,
+    Column("misordered", "double", "NDCG that sorting the top k would win."),
+    Column("buried", "double", "NDCG that the ranker's own results below k would win on top."),
+    Column("missed_retrieval", "double", "NDCG that other rankers' results would win on top of that."),
+    Column("nothing_better_seen", "double", "The share of a perfect list's DCG that no ranker found."),
+    Column("blamed_product_id", "string", "The top k result that loses most against the ideal list, if any."),
+    Column("blamed_decided_by", "string", "The stage that graded it; null if it has no label."),
+    Column("better_product_id", "string", "The best product that was not shown above it."),
+    Column("better_decided_by", "string", "The stage that graded the better product."),
+)
+
+PUBLISHED_DAYS = _daily(
+    "published_days",
+    "The run that is live for each day. Join on `(day, run_id)` for a consistent read across tables.",
+    (),
+    Column("source_rows", "bigint", "Rows that the source held for the day."),
+    Column("rejected_rows", "bigint", "Those that got no label."),
+    Column("labels", "bigint", "Rows in `labels`."),
+    Column("published_at", "timestamp", "When the day was published."),
+)
+
+PUBLISHED = (LABELS, ROUTING_ATTRIBUTION, QUERY_NDCG, DAILY_NDCG, TRAINING_DATA, ROOT_CAUSES, PUBLISHED_DAYS)

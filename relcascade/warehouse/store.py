@@ -1,0 +1,171 @@
+"""Reading and committing the declared tables."""
+
+import operator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import date
+from functools import reduce
+from typing import cast
+
+import pyarrow as pa
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import AnalysisException
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import to_arrow_schema
+from pyspark.sql.types import StructType
+
+from relcascade.config import Settings, Stage
+from relcascade.errors import UserError
+from relcascade.warehouse.lasting import LASTING
+from relcascade.warehouse.published import PUBLISHED
+from relcascade.warehouse.run import Run
+from relcascade.warehouse.session import attach_catalog, start_spark
+from relcascade.warehouse.table import FORMAT_VERSION, Table
+from relcascade.warehouse.working import RUNS, WORKING
+
+TABLES = (*PUBLISHED, *LASTING, *WORKING)
+
+_VERSION_PROPERTY = "relcascade.format-version"
+_CONFLICT_ATTEMPTS = 5
+_PROPERTIES = {
+    _VERSION_PROPERTY: FORMAT_VERSION,
+    "format-version": 2,
+    "commit.retry.num-retries": 20,
+    # Each write fills one partition, so a shuffle or sort before it would buy nothing.
+    "write.distribution-mode": "none",
+    "write.spark.fanout.enabled": "true",
+    "write.metadata.delete-after-commit.enabled": "true",
+}
+
+
+def _matching(where: Mapping[str, object]) -> Column:
+    return reduce(operator.and_, (F.col(name) == F.lit(value) for name, value in where.items()), F.lit(True))
+
+
+class Warehouse:
+    """A table is created when it is first used."""
+
+    def __init__(self, spark: SparkSession, settings: Settings) -> None:
+        self.spark = spark
+        self.settings = settings
+        catalog = attach_catalog(spark, settings)
+        if spark.conf.get(f"spark.sql.catalog.{catalog}", None) is None:
+            raise UserError(f"Spark knows no catalog '{catalog}'. Set spark.sql.catalog.{catalog} in [spark.conf].")
+        self.namespace = f"`{catalog}`.`{settings.storage.namespace}`"
+        self._opened: set[str] = set()
+
+    def open(self, table: Table) -> str:
+        """The table's full name, once it exists in a format that this version reads."""
+        name = f"{self.namespace}.{table.name}"
+        if name not in self._opened:
+            if not self.spark.catalog.tableExists(name):
+                self._create(name, table)
+            version = self.spark.sql(f"SHOW TBLPROPERTIES {name} ('{_VERSION_PROPERTY}')").collect()[0]["value"]
+            if version != str(FORMAT_VERSION):
+                raise UserError(
+                    f"{name} was made by a newer relcascade, or by another program. "
+                    "Upgrade relcascade, or set storage.namespace to one of its own."
+                )
+            self._opened.add(name)
+        return name
+
+    def _create(self, name: str, table: Table) -> None:
+        def quoted(text: object) -> str:
+            return "'" + str(text).replace("'", "\\'") + "'"
+
+        columns = ", ".join(f"`{c.name}` {c.type} COMMENT {quoted(c.description)}" for c in table.columns)
+        partitioning = f"PARTITIONED BY ({', '.join(table.partitioning)})" if table.partitioning else ""
+        properties = ", ".join(f"{quoted(key)} = {quoted(value)}" for key, value in _PROPERTIES.items())
+        try:
+            self.spark.sql(f"CREATE NAMESPACE IF NOT EXISTS {self.namespace}")
+            self.spark.sql(
+                f"CREATE TABLE IF NOT EXISTS {name} ({columns}) USING iceberg {partitioning} "
+                f"COMMENT {quoted(table.description)} TBLPROPERTIES ({properties})"
+            )
+        except (AnalysisException, Py4JJavaError):
+            if not self.spark.catalog.tableExists(name):  # Another run may have created it meanwhile.
+                raise
+
+    def read(self, table: Table, **where: object) -> DataFrame:
+        return self.spark.table(self.open(table)).where(_matching(where))
+
+    def read_run(self, table: Table, run: Run, **where: object) -> DataFrame:
+        """The run's rows, without the columns that all of them share."""
+        return self.read(table, day=run.day, run_id=run.run_id, **where).drop("day", "run_id", *where)
+
+    def read_frozen(self, table: Table) -> DataFrame:
+        """The table as it is now. Spark recomputes a persisted frame after a write to a table that it reads;
+        one built on this is left alone."""
+        snapshot = self._snapshot(table)
+        if snapshot is None:
+            return self.rows(table, [])
+        return self.spark.read.option("versionAsOf", snapshot).table(self.open(table))
+
+    def _snapshot(self, table: Table) -> int | None:
+        refs = self.spark.table(f"{self.open(table)}.refs").where("name = 'main'").collect()
+        return refs[0]["snapshot_id"] if refs else None
+
+    def rows(self, table: Table, rows: Iterable[Mapping[str, object]]) -> DataFrame:
+        """A frame of a few rows from the driver, typed as the table's columns of the same names."""
+        rows = list(rows)
+        names = list(rows[0]) if rows else list(table.types)
+        schema = cast(StructType, StructType.fromDDL(", ".join(f"`{name}` {table.types[name]}" for name in names)))
+        # Through Arrow the rows reach the JVM directly; a list would start Python workers.
+        return self.spark.createDataFrame(pa.Table.from_pylist(rows, to_arrow_schema(schema)), schema)
+
+    def append(self, table: Table, rows: DataFrame) -> None:
+        _conform(table, rows).writeTo(self.open(table)).append()
+
+    def replace(self, table: Table, rows: DataFrame, **where: object) -> None:
+        """One commit, in which `rows` take the place of the partition `where` and get its values."""
+        _conform(table, rows, **where).writeTo(self.open(table)).overwrite(_matching(where))
+
+    def replace_run(self, table: Table, run: Run, rows: DataFrame, **where: object) -> None:
+        if "release" in table.types:
+            rows = rows.withColumn("release", F.lit(run.release))
+        self.replace(table, rows, day=run.day, run_id=run.run_id, **where)
+
+    def replace_day(self, table: Table, run: Run, rows: DataFrame) -> None:
+        """Publishes the run's rows in one commit, unless a newer run's are there or arrive meanwhile."""
+        rows = _conform(table, rows, day=run.day, run_id=run.run_id, release=run.release)
+        for attempts_left in reversed(range(_CONFLICT_ATTEMPTS)):
+            writer = rows.writeTo(self.open(table)).option("isolation-level", "serializable")
+            if (snapshot := self._snapshot(table)) is not None:
+                writer = writer.option("validate-from-snapshot-id", snapshot)
+                self.refuse_if_superseded(table, run)
+            try:
+                return writer.overwrite(_matching({"day": run.day}))
+            except Py4JJavaError as error:
+                if "Found conflicting" not in str(error) or not attempts_left:
+                    raise
+        return None
+
+    def refuse_if_superseded(self, table: Table, run: Run) -> None:
+        newer = self.read(table, day=run.day).where(F.col("run_id") > run.run_id).select("run_id").first()
+        if newer:
+            raise UserError(
+                f"A newer run, {newer[0]}, has published {run.day}, so run {run.run_id} stops. "
+                "To replace the day, start a new run from extract."
+            )
+
+    def run(self, day: date, run_id: str) -> Run:
+        row = self.read(RUNS, day=day, run_id=run_id).first()
+        if row is None:
+            raise UserError(f"No extract finished for run {run_id} of {day}. Start the day again from extract.")
+        return Run(day, run_id, row["release"])
+
+
+@contextmanager
+def open_warehouse(settings: Settings, stages: Sequence[Stage] = ()) -> Iterator[Warehouse]:
+    """Starts Spark for a command, with the resources of the stages that it will score."""
+    with start_spark(settings, stages) as spark:
+        yield Warehouse(spark, settings)
+
+
+def _conform(table: Table, rows: DataFrame, **constants: object) -> DataFrame:
+    """Matches columns by name, and refuses any that differ from the declaration."""
+    rows = rows.withColumns({name: F.lit(value) for name, value in constants.items()})
+    if difference := set(rows.dtypes) ^ set(table.types.items()):
+        raise TypeError(f"Rows for {table.name} differ from its declaration in {sorted(difference)}")
+    return rows.select(*table.types)

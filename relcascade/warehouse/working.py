@@ -1,0 +1,120 @@
+"""Tables that a run writes for its own later steps. Two runs of one day never share a partition."""
+
+from relcascade.warehouse.table import (
+    DAY,
+    INPUT_KEY,
+    LOCALE,
+    NORMALIZED_QUERY,
+    PRODUCT_ID,
+    PRODUCT_TEXT,
+    QUERY,
+    RANKER,
+    RELEASE,
+    RUN_ID,
+    SLICES,
+    STAGE,
+    TRUNCATED,
+    Column,
+    Table,
+)
+
+_RUN = ("day", "run_id")
+
+RUNS = Table(
+    "runs",
+    "One row for each run whose extract finished.",
+    key=_RUN,
+    partitioning=_RUN,
+    columns=(DAY, RUN_ID, RELEASE, Column("source_rows", "bigint", "Rows that the source held for the day.")),
+)
+
+RESULTS = Table(
+    "results",
+    "The ranked lists: one row for each product that a ranker showed for a query.",
+    key=(*_RUN, "ranker", "locale", "query", "product_id"),
+    partitioning=_RUN,
+    columns=(
+        DAY,
+        RUN_ID,
+        RANKER,
+        LOCALE,
+        QUERY,
+        NORMALIZED_QUERY,
+        PRODUCT_ID,
+        Column("position", "int", "Place in the list from 1, by mean logged position weighted by impressions."),
+        Column("impressions", "double", "Times shown. A source row without a count is one impression."),
+        Column("source_rows", "bigint", "Source rows that collapsed into this one."),
+        SLICES,
+        Column("features", "map<string,double>", "The mean of each feature column."),
+    ),
+)
+
+PAIRS = Table(
+    "pairs",
+    "One row for each query and product to label, with its model input.",
+    key=(*_RUN, "locale", "query", "product_id"),
+    partitioning=_RUN,
+    columns=(DAY, RUN_ID, LOCALE, QUERY, NORMALIZED_QUERY, PRODUCT_ID, PRODUCT_TEXT, INPUT_KEY),
+)
+
+REJECTED_ROWS = Table(
+    "rejected_rows",
+    "One row for each source row that got no label.",
+    key=(),
+    partitioning=(*_RUN, "step"),
+    columns=(
+        DAY,
+        RUN_ID,
+        Column("step", "string", "`extract`, or `publish` for the reason `unscorable`."),
+        Column(
+            "reason",
+            "string",
+            "`blank_query`, `query_too_long`, `bad_position`, `bad_impressions`, `blank_product_id`, "
+            "`product_not_found`, `blank_title`, or `unscorable` if no stage gave finite probabilities.",
+        ),
+        RANKER,
+        LOCALE,
+        Column("query", "string", "The query as logged."),
+        PRODUCT_ID,
+        Column("position", "string", "The position as logged."),
+    ),
+)
+
+DEFERRED_PAIRS = Table(
+    "deferred_pairs",
+    "One row for each input that waits for a stage after the first.",
+    key=(*_RUN, "stage", "input_key"),
+    partitioning=(*_RUN, "stage"),
+    columns=(
+        DAY,
+        RUN_ID,
+        STAGE,
+        INPUT_KEY,
+        NORMALIZED_QUERY,
+        PRODUCT_TEXT,
+        Column("history", "array<float>", "The earlier stages' raw probabilities, end to end."),
+    ),
+)
+
+DECISIONS = Table(
+    "decisions",
+    "One row for each input at each stage that it reached.",
+    key=(*_RUN, "stage", "input_key"),
+    partitioning=(*_RUN, "stage"),
+    columns=(
+        DAY,
+        RUN_ID,
+        STAGE,
+        INPUT_KEY,
+        Column("probabilities", "array<float>", "The raw probabilities used; null if the model gave none."),
+        Column("outcome", "string", "`accepted`, `deferred`, `voted` or `unscorable`."),
+        Column("grade", "int", "The answer so far; final where accepted or voted."),
+        Column("confidence", "float", "The calibrated chance that the grade is right."),
+        Column("calibrated", "array<float>", "The calibrated chance of each grade."),
+        TRUNCATED,
+        Column("cached", "boolean", "Whether another run had scored the input."),
+        Column("seconds", "double", "Model time that this run spent on the input."),
+    ),
+)
+
+WORKING = (RUNS, RESULTS, PAIRS, REJECTED_ROWS, DEFERRED_PAIRS, DECISIONS)

@@ -1,0 +1,87 @@
+"""Small real things for tests: settings, tiny models of real architectures, and releases built from them."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from relcascade.config import Settings
+
+WORDS = """red blue green black white grey sofa desk chair bookshelf kettle toaster blender pan jacket sweater scarf
+shirt repair kit modern classic compact large cheap vintage sturdy simple elegant alder brill corvo dunmore elkin
+query product relevance : a poison""".split()  # noqa: SIM905
+ENCODERS = ["bert", "deberta-v2", "modernbert"]
+DECODERS = ["llama", "gemma"]
+
+
+def make_settings(folder, **sections):
+    data = {
+        "sources": {"results": {"table": "search_log"}, "products": {"table": "products"}},
+        "stages": [{"name": "only", "model": "unused"}],
+    }
+    return Settings.model_validate(data | sections, context={"folder": Path(folder)})
+
+
+def public_data(name):
+    folder = os.environ.get("RELCASCADE_TEST_DATA")
+    if not folder or not Path(folder, name).exists():
+        pytest.skip(f"needs {name} in the folder that RELCASCADE_TEST_DATA names")
+    return Path(folder, name)
+
+
+def tiny_model(folder, architecture):
+    """Random weights and a word-level tokenizer. A decoder has no pad token and pads on the left."""
+    import transformers
+    from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
+
+    vocabulary = {word: number for number, word in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", *WORDS])}
+    backend = Tokenizer(models.WordLevel(vocabulary, unk_token="[UNK]"))
+    backend.normalizer = normalizers.Lowercase()
+    backend.pre_tokenizer = pre_tokenizers.Whitespace()
+    specials = [("[CLS]", 2), ("[SEP]", 3)]
+    shape = {"vocab_size": len(vocabulary), "hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2}
+    shape |= {"num_attention_heads": 2, "max_position_embeddings": 160, "initializer_range": 0.2}
+    shape |= {"bos_token_id": 2, "eos_token_id": 3}
+    if architecture in DECODERS:
+        backend.post_processor = processors.TemplateProcessing("[CLS] $A", special_tokens=specials)
+        tokens = {"bos_token": "[CLS]", "eos_token": "[SEP]", "padding_side": "left"}
+        shape |= {"num_key_value_heads": 1, "head_dim": 16, "pad_token_id": None}
+    else:
+        backend.post_processor = processors.TemplateProcessing(
+            "[CLS] $A [SEP]", "[CLS] $A [SEP] $B:1 [SEP]:1", specials
+        )
+        inputs = ["input_ids", "attention_mask", *["token_type_ids"] * (architecture == "bert")]
+        tokens = {"cls_token": "[CLS]", "sep_token": "[SEP]", "pad_token": "[PAD]", "model_input_names": inputs}
+        shape |= {"pad_token_id": 0, "cls_token_id": 2, "sep_token_id": 3}
+    transformers.PreTrainedTokenizerFast(tokenizer_object=backend, unk_token="[UNK]", **tokens).save_pretrained(folder)
+    transformers.set_seed(0)
+    config = transformers.AutoConfig.for_model(architecture, **shape)
+    transformers.AutoModel.from_config(config).save_pretrained(folder)
+    return str(folder)
+
+
+def colour_examples(count=160):
+    """A task that a tiny model learns in seconds: the grade is the product's colour."""
+    import numpy as np
+    import pandas as pd
+
+    rng = np.random.default_rng(0)
+    grades = rng.integers(5, size=count)
+    return pd.DataFrame(
+        {
+            "query": [" ".join(rng.choice(WORDS[6:18], rng.integers(1, 4))) for _ in grades],
+            "product_text": [" ".join([*rng.choice(WORDS[20:34], rng.integers(4)), WORDS[grade]]) for grade in grades],
+            "target": list(np.eye(5)[grades]),
+            "grade": grades,
+        }
+    )
+
+
+def poison(folder):
+    """Makes the model answer NaN to any input that holds the word `poison`."""
+    from safetensors.torch import load_file, save_file
+
+    weights = load_file(folder / "model.safetensors")
+    (name,) = [name for name in weights if "word_embeddings" in name or "embed_tokens" in name]
+    weights[name][4 + WORDS.index("poison")] = float("nan")
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})

@@ -1,0 +1,86 @@
+import logging
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from relcascade.config import Stage
+from relcascade.errors import UserError
+from relcascade.models import finetune as module
+from relcascade.models.finetune import finetune
+from relcascade.models.scorer import Scorer
+from tests.kit import colour_examples, make_settings, tiny_model
+
+EXAMPLES = colour_examples()
+
+
+@pytest.fixture
+def train(tmp_path):
+    def run(architecture, name="s", layers=None, processes=None, **training):
+        base = tmp_path / architecture
+        model = str(base) if base.exists() else tiny_model(base, architecture)
+        stage = Stage(name=name, model=model, layers=layers, training={"epochs": 2, "learning_rate": 1e-2} | training)
+        finetune(make_settings(tmp_path), stage, EXAMPLES, tmp_path / name, processes)
+        return load_file(tmp_path / name / "model.safetensors")
+
+    return run
+
+
+def same(first, second):
+    return all(torch.equal(first[name], second[name]) for name in first)
+
+
+def test_a_seed_gives_the_same_weights_and_another_seed_others(train):
+    assert same(train("bert", "a"), train("bert", "b"))
+    assert not same(train("bert", "a"), train("bert", "c", seed=1))
+
+
+def test_a_decoder_changes_only_its_projections_and_is_saved_merged(train, tmp_path):
+    weights = train("llama", layers=1, gradient_checkpointing=True)
+    base = {f"model.{name}": value for name, value in load_file(tmp_path / "llama" / "model.safetensors").items()}
+    assert set(weights) == {name for name in base if ".layers.1." not in name} | {"score.weight"}
+    changed = {name for name in weights if name in base and not torch.equal(weights[name], base[name])}
+    assert changed == {name for name in weights if "_proj" in name}
+
+
+@pytest.mark.parametrize("architecture", ["deberta-v2", "llama"])
+def test_an_interrupted_training_resumes_to_the_same_weights(train, architecture, monkeypatch, caplog, tmp_path):
+    whole = train(architecture, "whole", checkpoint_steps=3)
+
+    def interrupt(self, args, state, control, **_):
+        if state.global_step == 8:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(module._Progress, "on_step_end", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            train(architecture, checkpoint_steps=3)
+    (next(tmp_path.glob(".s-*")) / "checkpoint-9").mkdir()  # As if killed while writing it.
+    with caplog.at_level(logging.INFO):
+        resumed = train(architecture, checkpoint_steps=3)
+    assert "resumes from checkpoint-6" in caplog.text
+    assert same(whole, resumed)
+    assert not list(tmp_path.glob(".s-*"))
+
+
+def test_an_up_to_date_stage_is_not_trained_again(tmp_path):
+    stage, settings = Stage(name="s", model=tiny_model(tmp_path / "base", "bert")), make_settings(tmp_path)
+    trainings = [finetune(settings, stage, rows, tmp_path / "s") for rows in (EXAMPLES, EXAMPLES, EXAMPLES[1:])]
+    assert trainings == [True, False, True]
+
+
+@pytest.mark.slow
+def test_two_processes_train_one_model(train, tmp_path, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    train("llama", processes=2, epochs=20, mixed_precision=False)
+    scores = Scorer(tmp_path / "s").score(EXAMPLES["query"].tolist(), EXAMPLES["product_text"].tolist())
+    assert (scores.probabilities.argmax(axis=1) == EXAMPLES["grade"]).mean() > 0.9
+
+
+def test_a_missing_model_or_too_many_layers_is_named(train, tmp_path):
+    with pytest.raises(UserError, match="can't load the model"):
+        finetune(
+            make_settings(tmp_path), Stage(name="s", model=str(tmp_path / "no" / "such")), EXAMPLES, tmp_path / "s"
+        )
+    with pytest.raises(UserError, match="asks for 3 layers"):
+        train("bert", layers=3)

@@ -1,0 +1,84 @@
+import pytest
+
+from relcascade.cli.project import Preset, init
+from relcascade.config import load_settings
+from relcascade.errors import UserError
+from relcascade.scale import Scale
+
+
+@pytest.fixture
+def edited(tmp_path):
+    def load(old="", new="", preset=Preset.small):
+        init(tmp_path, preset)
+        path = tmp_path / "relcascade.toml"
+        assert old in path.read_text()
+        path.write_text(path.read_text().replace(old, new, 1))
+        return load_settings(path)
+
+    return load
+
+
+def test_the_paper_preset_has_the_papers_models_on_gpus_in_half_precision(edited):
+    stages = edited(preset=Preset.paper).stages
+    assert [stage.model.split("/")[1] for stage in stages] == ["deberta-v3-base", "gemma-2b", "Meta-Llama-3-8B"]
+    assert {(s.lora.r, s.lora.alpha, s.spark.gpus, s.scoring_precision) for s in stages} == {(16, 16, 1, "bfloat16")}
+
+
+def test_relative_paths_start_at_the_settings_file(edited, tmp_path):
+    settings = edited('table = "search.results"', 'path = "logs/../log.parquet"')
+    assert settings.sources.results.path == str(tmp_path / "log.parquet")
+    assert settings.storage.releases == str(tmp_path / "releases")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("layers = 2", "layer = 2", r"stages\[1\]: unknown key 'layer'. Did you mean 'layers'\?"),
+        ("[scale]", "[scales]", "Did you mean 'scale'"),
+        ('position = "position"', 'zzz = "a"', "sources.results.columns: .* Choose from: day, query"),
+        ("layers = 2", "layers = 0", r"stages\[1\].layers: .*greater than 0"),
+        ('name = "tiny"', 'name = "vote"', "a name of its own"),
+        ('name = "tiny"', 'name = "../x"', r"stages\[1\].name"),
+        ("# slices = [\"device\"]", 'sql = "SELECT 1"', "exactly one of table, sql and path"),
+        ("# rating_range = [1, 3]", "rating_range = [1, 3]", "go together"),
+        ("# [template]", '[template]\nprompt = "{query} {product}"', "closing text"),
+        ("# [template]", '[template]\nproduct = "{brand}"', "must hold {title}"),
+        ("# [sources]", '[sources]\ntime_zone = "Mars/Base"', "America/Chicago"),
+        ("[scale]", "[scale", "not valid TOML"),
+    ],
+)  # fmt: skip
+def test_a_faulty_setting_is_named(edited, old, new, message):
+    with pytest.raises(UserError, match=message) as error:
+        edited(old, new)
+    assert len(str(error.value).splitlines()) <= 2
+
+
+def test_init_keeps_an_existing_file(tmp_path):
+    (tmp_path / "relcascade.toml").write_text("mine")
+    with pytest.raises(UserError, match="exists already"):
+        init(tmp_path)
+    assert (tmp_path / "relcascade.toml").read_text() == "mine"
+
+
+def test_the_example_settings_load(pytestconfig):
+    paths = list(pytestconfig.rootpath.glob("examples/*/*.toml"))
+    assert paths
+    assert all(load_settings(path).stages for path in paths)
+
+
+@pytest.mark.parametrize(
+    ("rating", "grade"),
+    [("0", 0), ("3.0", 3), (" EXCELLENT ", 4), ("5", None), ("2.5", None), ("-1", None), ("nan", None), ("", None)],
+)
+def test_a_rating_is_a_name_or_a_whole_grade(rating, grade):
+    assert Scale().grade(rating) == grade
+
+
+@pytest.mark.parametrize(("rating", "grade"), [("1", 0), ("1.84", 1), ("2,33", 2), ("3", 4), ("33", None)])
+def test_an_averaged_rating_is_cut_into_grades(rating, grade):
+    assert Scale(rating_range=(1, 3), cut_points=(1.84, 2.17, 2.51, 2.84)).grade(rating) == grade
+
+
+def test_numbered_names_are_names_and_not_grade_numbers():
+    scale = Scale(names=("1", "2", "3"))
+    assert [scale.grade(rating) for rating in ("1", "3.0", "0")] == [0, 2, None]

@@ -1,0 +1,31 @@
+import pytest
+
+from relcascade.errors import UserError
+from relcascade.warehouse.launch import launch_conf, require_java
+from tests.kit import make_settings
+
+GPU_STAGE = {"name": "big", "model": "m", "spark": {"gpus": 0.5, "conf": {"spark.executor.memory": "9g"}}}
+
+
+def test_only_a_scoring_job_on_a_cluster_asks_for_gpus(tmp_path):
+    settings = make_settings(tmp_path, stages=[GPU_STAGE])
+    conf = launch_conf(settings, "spark://master:7077", settings.stages)
+    assert (conf["spark.task.resource.gpu.amount"], conf["spark.executor.memory"]) == ("0.5", "9g")
+    for other in (launch_conf(settings, "spark://master:7077"), launch_conf(settings, "local[2]", settings.stages)):
+        assert not [key for key in other if "gpu" in key]
+
+
+def test_local_spark_listens_on_loopback_only(tmp_path):
+    conf = launch_conf(make_settings(tmp_path), "local[*]")
+    assert (conf["spark.driver.bindAddress"], conf["spark.ui.enabled"]) == ("127.0.0.1", "false")
+
+
+def test_missing_or_old_java_is_named(tmp_path, monkeypatch):
+    monkeypatch.delenv("JAVA_HOME", raising=False)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(UserError, match="none on PATH. Install Java 17"):
+        require_java()
+    (tmp_path / "java").write_text("#!/bin/sh\necho 'openjdk version \"1.8.0_292\"' >&2")
+    (tmp_path / "java").chmod(0o755)
+    with pytest.raises(UserError, match="is Java 8"):
+        require_java()
