@@ -15,6 +15,7 @@ from pydantic import (
     PositiveInt,
     ValidationError,
     ValidationInfo,
+    ValidatorFunctionWrapHandler,
     field_validator,
     model_validator,
 )
@@ -203,13 +204,31 @@ class Resources(Section):
 class Stage(Section):
     name: Identifier
     model: Annotated[str, AfterValidator(_folder_or_name)]
-    layers: PositiveInt | None = None
+    layers: PositiveInt | tuple[PositiveInt, ...] | None = None
+    match_marks: bool = False
     max_length: int = Field(128, ge=16)
     precision: Precision | None = None
     threshold: Share | None = None
     lora: Lora = Lora()
     training: Training = Training()
     spark: Resources = Resources()
+
+    @field_validator("layers", mode="wrap")
+    @classmethod
+    def _layers_rise_from_the_first(cls, value: object, validate: ValidatorFunctionWrapHandler) -> object:
+        fault = ValueError("give a number of layers, or a rising list of them that starts with 1, such as [1, 4]")
+        try:
+            layers = validate(value)
+        except ValidationError:
+            raise fault from None
+        if isinstance(layers, tuple) and (layers[:1] != (1,) or list(layers) != sorted(set(layers))):
+            raise fault
+        return layers
+
+    @property
+    def kept_layers(self) -> list[int]:
+        """Counted from 0. Empty for the whole model."""
+        return [layer - 1 for layer in self.layers] if isinstance(self.layers, tuple) else list(range(self.layers or 0))
 
     @property
     def scoring_precision(self) -> Precision:

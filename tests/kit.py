@@ -85,3 +85,11 @@ def poison(folder):
     (name,) = [name for name in weights if "word_embeddings" in name or "embed_tokens" in name]
     weights[name][4 + WORDS.index("poison")] = float("nan")
     save_file(weights, folder / "model.safetensors", {"format": "pt"})
+
+
+def paper_policy(thresholds, grades=5):
+    """The paper's rule, with confidence equal to the top probability."""
+    from relcascade.cascade.policy import Calibrator, Curve, Policy
+
+    unchanged = Calibrator(curves=[Curve(x=(0, 1), y=(0, 1))] * grades)
+    return Policy(calibrators=[unchanged] * len(thresholds), thresholds=thresholds)

@@ -36,7 +36,7 @@ def test_relative_paths_start_at_the_settings_file(edited, tmp_path):
         ("layers = 2", "layer = 2", r"stages\[1\]: unknown key 'layer'. Did you mean 'layers'\?"),
         ("[scale]", "[scales]", "Did you mean 'scale'"),
         ('position = "position"', 'zzz = "a"', "sources.results.columns: .* Choose from: day, query"),
-        ("layers = 2", "layers = 0", r"stages\[1\].layers: .*greater than 0"),
+        ("layers = 2", "layers = 0", r"stages\[1\].layers: give a number of layers"),
         ('name = "tiny"', 'name = "vote"', "a name of its own"),
         ('name = "tiny"', 'name = "../x"', r"stages\[1\].name"),
         ("# slices = [\"device\"]", 'sql = "SELECT 1"', "exactly one of table, sql and path"),

@@ -42,7 +42,7 @@ def _readings(path: Path, encoding: str | None) -> Iterator[tuple[int, Rows]]:
     """Ways to see the file as rows of cells, each with the number of its first row."""
     match path.suffix.lower():
         case ".xlsx":
-            for sheet in pd.read_excel(path, sheet_name=None, header=None, dtype=str, na_filter=False).values():
+            for sheet in pd.read_excel(path, None, engine="openpyxl", header=None, dtype=str, na_filter=False).values():
                 yield 1, sheet.to_numpy().tolist()
         case ".parquet":
             table = pq.read_table(path)

@@ -1,13 +1,17 @@
 """Which pairs run together, and on what device."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from relcascade.config import Training
 from relcascade.errors import UserError
 
 # A CPU is fastest while a batch's activations fit its cache; a GPU needs a large batch to be busy.
 BATCH_TOKENS = {"cpu": 2048, "cuda": 16384}
+# More would save little padding, and would make a batch of pairs that are alike.
+_BATCHES_SORTED_TOGETHER = 20
 
 
 def batches(lengths: np.ndarray, budget: int) -> Iterator[np.ndarray]:
@@ -21,6 +25,18 @@ def batches(lengths: np.ndarray, budget: int) -> Iterator[np.ndarray]:
         size = max(1, budget // int(lengths[order[start]]))
         yield order[start : start + size]
         start += size
+
+
+def training_batches(lengths: np.ndarray, rows: np.ndarray, training: Training) -> list[np.ndarray]:
+    """Every epoch's batches of `rows`, in a seeded random order, each of rows of about one length."""
+    rng = np.random.default_rng(training.seed)
+    size, plan = training.batch_size, []
+    for epoch in range(math.ceil(training.epochs)):
+        drawn = rng.permutation(rows)[: math.ceil(len(rows) * (training.epochs - epoch))]
+        pools = np.arange(len(drawn)) // (size * _BATCHES_SORTED_TOGETHER)
+        cut = np.split(drawn[np.lexsort((lengths[drawn], pools))], range(size, len(drawn), size))
+        plan += [cut[number] for number in rng.permutation(len(cut))]
+    return plan
 
 
 def choose_device(stage: str, needs_gpu: bool, assigned: Sequence[str], visible: int) -> str:

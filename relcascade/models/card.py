@@ -15,8 +15,10 @@ class Card(Section):
     scale: Scale
     split: Split
     max_length: int
+    match_marks: bool
     base_model: str
     fingerprint: str  # of the examples and the settings: equal fingerprints need no second training
+    distilled_from: str | None = None  # a fingerprint of the teacher's targets
 
     def save(self, folder: Path) -> None:
         (folder / _FILE_NAME).write_text(self.model_dump_json(indent=2), encoding="utf-8")

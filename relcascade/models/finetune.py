@@ -5,7 +5,6 @@ import logging
 import os
 import shutil
 import warnings
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +18,7 @@ from transformers.trainer_callback import PrinterCallback
 
 from relcascade.config import Settings, Stage
 from relcascade.errors import UserError
+from relcascade.models.batching import training_batches
 from relcascade.models.card import Card
 from relcascade.models.pretrained import load_base, quiet_transformers
 from relcascade.models.tokens import PairTokenizer
@@ -59,13 +59,14 @@ def finetune(
 def _card(settings: Settings, stage: Stage, examples: pd.DataFrame) -> Card:
     digest = hashlib.sha256(np.stack(examples["target"]).tobytes())
     digest.update(pd.util.hash_pandas_object(examples[["query", "product_text"]], index=False).to_numpy())
-    recipe = stage.model_dump_json(include={"model", "layers", "max_length", "lora", "training"})
+    recipe = stage.model_dump_json(include={"model", "layers", "match_marks", "max_length", "lora", "training"})
     digest.update((recipe + settings.template.model_dump_json()).encode())
     return Card(
         template=settings.template,
         scale=settings.scale,
         split=settings.labels.split,
         max_length=stage.max_length,
+        match_marks=stage.match_marks,
         base_model=stage.model,
         fingerprint=digest.hexdigest()[:16],
     )
@@ -97,15 +98,19 @@ def _train(stage: Stage, card: Card, examples: pd.DataFrame, work: Path) -> None
     model, tokenizer = load_base(stage, card.scale, dtype if torch.cuda.is_available() else torch.float32)
     pairs = PairTokenizer(tokenizer, model.config, card.template, card.max_length)
     encoded = pairs.encode(examples["query"].tolist(), examples["product_text"].tolist())
+    lengths = np.array([len(tokens.ids) for tokens in encoded])
+    targets = torch.tensor(np.stack(examples["target"]), dtype=torch.float32)
+
+    def collate(batches: list[np.ndarray]) -> dict[str, torch.Tensor]:
+        rows = np.concatenate(batches)
+        return {**pairs.pad([encoded[row] for row in rows]), "labels": targets[rows]}
+
     trainer = Trainer(
         model,
         _arguments(stage, work, dtype, lora=isinstance(model, PeftModel)),
-        train_dataset=[
-            {"input_ids": tokens.ids, "tokens": tokens, "target": target}
-            for tokens, target in zip(encoded, examples["target"], strict=True)
-            if len(tokens.ids) <= pairs.longest
-        ],
-        data_collator=partial(_collate, pairs),
+        # The Trainer's own grouping by length draws another order on resuming, so it is given whole batches.
+        train_dataset=training_batches(lengths, np.flatnonzero(lengths <= pairs.longest), stage.training),
+        data_collator=collate,
         compute_loss_func=_cross_entropy,
         callbacks=[_Progress(stage.name)],
     )
@@ -132,8 +137,8 @@ def _arguments(stage: Stage, work: Path, dtype: torch.dtype, lora: bool) -> Trai
     warnings.filterwarnings("ignore", "`gradient_checkpointing` is deprecated")
     return TrainingArguments(
         output_dir=str(work),
-        num_train_epochs=training.epochs,
-        per_device_train_batch_size=training.batch_size,
+        num_train_epochs=1,
+        per_device_train_batch_size=1,
         learning_rate=training.learning_rate or (_LORA_LEARNING_RATE if lora else _ENCODER_LEARNING_RATE),
         warmup_steps=0.06,
         weight_decay=0.01,
@@ -142,7 +147,7 @@ def _arguments(stage: Stage, work: Path, dtype: torch.dtype, lora: bool) -> Trai
         bf16=dtype == torch.bfloat16,
         fp16=dtype == torch.float16,
         gradient_checkpointing=checkpointing,
-        train_sampling_strategy="group_by_length",
+        train_sampling_strategy="sequential",
         save_steps=training.checkpoint_steps,
         save_total_limit=2,
         logging_steps=20,
@@ -151,11 +156,6 @@ def _arguments(stage: Stage, work: Path, dtype: torch.dtype, lora: bool) -> Trai
         average_tokens_across_devices=False,
         ddp_find_unused_parameters=False,
     )
-
-
-def _collate(pairs: PairTokenizer, rows: list[dict[str, Any]]) -> dict[str, torch.Tensor]:
-    targets = torch.tensor(np.stack([row["target"] for row in rows]), dtype=torch.float32)
-    return {**pairs.pad([row["tokens"] for row in rows]), "labels": targets}
 
 
 def _cross_entropy(outputs: Any, targets: torch.Tensor, **_: Any) -> torch.Tensor:

@@ -3,8 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from relcascade.config import Training
 from relcascade.errors import UserError
-from relcascade.models.batching import batches, choose_device
+from relcascade.models.batching import batches, choose_device, training_batches
 
 
 @given(st.lists(st.integers(1, 300)), st.integers(1, 1000))
@@ -15,6 +16,14 @@ def test_batches_cover_each_row_once_longest_first_within_the_budget(lengths, bu
     assert sorted(rows) == list(range(len(lengths)))
     assert list(lengths[rows]) == sorted(lengths, reverse=True)
     assert all(len(batch) == 1 or len(batch) * lengths[batch].max() <= budget for batch in cut)
+
+
+def test_each_training_epoch_takes_every_row_once_with_little_padding():
+    lengths = np.random.default_rng(0).integers(10, 100, 1000)
+    plan = training_batches(lengths, np.arange(1000), Training(epochs=2.5, batch_size=10))
+    assert len(plan) == 250
+    assert sorted(np.concatenate(plan[100:200])) == list(range(1000))
+    assert sum(lengths[batch].max() * 10 for batch in plan[:100]) < 1.1 * lengths.sum()
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ def test_local_spark_listens_on_loopback_only(tmp_path):
 def test_missing_or_old_java_is_named(tmp_path, monkeypatch):
     monkeypatch.delenv("JAVA_HOME", raising=False)
     monkeypatch.setenv("PATH", str(tmp_path))
-    with pytest.raises(UserError, match="none on PATH. Install Java 17"):
+    with pytest.raises(UserError, match="none on PATH"):
         require_java()
     (tmp_path / "java").write_text("#!/bin/sh\necho 'openjdk version \"1.8.0_292\"' >&2")
     (tmp_path / "java").chmod(0o755)

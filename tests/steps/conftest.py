@@ -1,0 +1,88 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from relcascade.config import Stage
+from relcascade.models.finetune import finetune
+from relcascade.models.scorer import Scorer
+from relcascade.release import Release, ReleasedStage, Releases, model_version
+from tests.kit import colour_examples, make_settings, paper_policy, poison, tiny_model
+
+ARCHITECTURES = {"encoder": "bert", "middle": "gemma", "large": "llama"}
+
+
+@pytest.fixture(scope="session")
+def models(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+    for name, architecture in ARCHITECTURES.items():
+        stage = Stage(name=name, model=tiny_model(folder / architecture, architecture), max_length=32)
+        finetune(make_settings(folder), stage, colour_examples(), folder / name)
+        poison(folder / name)
+    return {name: folder / name for name in ARCHITECTURES}
+
+
+class Shop:
+    """A project over Parquet sources, with a release whose stages each accept about half of their inputs."""
+
+    def __init__(self, folder, models, new_warehouse, spy_log, **sections):
+        self.folder, self.models, self._spy_log = folder, models, spy_log
+        results = {"path": "log.parquet", "columns": {"ranker": "ranker"}}
+        sources = {"results": results, "products": {"path": "products.parquet"}}
+        stages = [{"name": name, "model": "unused"} for name in models]
+        self.settings = make_settings(folder, sources=sources, stages=stages, **sections)
+        self.warehouse = new_warehouse(self.settings)
+        self.seen()
+
+    def write(self, log, titles):
+        columns = ["day", "ranker", "query", "product_id", "position"]
+        pd.DataFrame(log, columns=columns).to_parquet(self.folder / "log.parquet")
+        pd.DataFrame(titles.items(), columns=["product_id", "title"]).to_parquet(self.folder / "products.parquet")
+
+    def release(self, precision="float32", share=0.5):
+        examples = colour_examples()
+        texts = examples["query"].tolist(), examples["product_text"].tolist()
+        tops = [Scorer(folder).score(*texts).probabilities.max(axis=1) for folder in self.models.values()]
+        stages = [
+            ReleasedStage(
+                name=name,
+                model_version=model_version(folder, stage_precision),
+                precision=stage_precision,
+                seconds_per_pair=cost / 100,
+                relative_cost=cost,
+            )
+            for (name, folder), cost, stage_precision in zip(
+                self.models.items(), (0.1, 0.5, 1), ("float32", "float32", precision), strict=True
+            )
+        ]
+        policy = paper_policy([float(np.quantile(top, 1 - share)) for top in tops])
+        draft = Release(
+            template=self.settings.template,
+            scale=self.settings.scale,
+            stages=stages,
+            policy=policy.model_dump(),
+            evaluation={},
+        )
+        releases = Releases(self.settings.storage.releases)
+        release = releases.add(draft, self.models)
+        releases.make_live(release)
+        return release
+
+    def table(self, table, **where):
+        return self.warehouse.read(table, **where).toArrow().to_pandas()
+
+    def seen(self):
+        """By stage, the rows that reached its model since the last call. Also sets `loads`."""
+        events = [json.loads(line) for line in self._spy_log.read_text().splitlines()] if self._spy_log.exists() else []
+        self._spy_log.unlink(missing_ok=True)
+        self.loads = [(event["stage"], event["pid"]) for event in events if event["rows"] is None]
+        return {
+            name: sorted(tuple(row) for event in events if event["stage"] == name for row in event["rows"] or ())
+            for name in self.models
+        }
+
+
+@pytest.fixture(scope="session")
+def new_shop(tmp_path_factory, models, new_warehouse, spy_log):
+    return lambda **sections: Shop(tmp_path_factory.mktemp("shop"), models, new_warehouse, spy_log, **sections)

@@ -1,0 +1,189 @@
+"""Whole days on real Spark, Iceberg and tiny models. The tests share one shop, and each leaves its days published."""
+
+import io
+import json
+from datetime import date
+
+import numpy as np
+import pytest
+from pyspark.sql import functions as F
+
+from relcascade.cascade.policy import Policy, route
+from relcascade.errors import UserError
+from relcascade.exchange.results import Format
+from relcascade.models.scorer import Scorer
+from relcascade.steps.day import run_day
+from relcascade.steps.extract import extract
+from relcascade.steps.publish import publish
+from relcascade.steps.query import print_query
+from relcascade.steps.score import score_stage
+from relcascade.warehouse import published
+from relcascade.warehouse.lasting import QUALITY_CHECKS, STAGE_SCORES
+from relcascade.warehouse.run import new_run_id
+from relcascade.warehouse.working import DECISIONS, DEFERRED_PAIRS, REJECTED_ROWS
+from tests.kit import WORDS, colour_examples
+
+FIRST, SECOND = date(2026, 1, 1), date(2026, 1, 2)
+QUERIES = WORDS[6:18]
+TITLES = {str(number): text for number, text in enumerate(colour_examples()["product_text"].unique()[:12])}
+TITLES |= {"twin": TITLES["0"], "long": "red " * 500, "nan": "poison"}
+
+
+def shown(day, queries):
+    products = [product for product in TITLES if product != "nan"]
+    orders = {"a": products, "b": products[::-1]}
+    return [(day, r, q, p, place) for r, order in orders.items() for q in queries for place, p in enumerate(order, 1)]
+
+
+BAD_ROWS = [(FIRST, "a", None, "0", 1), (FIRST, "a", "sofa", "unknown", 20), (FIRST, "a", "sofa", "nan", 21)]
+LOG = shown(FIRST, QUERIES[:8]) + BAD_ROWS + shown(SECOND, QUERIES[4:])
+
+
+def inputs(queries):
+    return sorted({(query, title.strip()) for query in queries for title in TITLES.values() if title != "poison"})
+
+
+def snapshot(shop, day, *ignored):
+    """Each published table's rows of a day, in a form that compares exactly."""
+    frames = {table.name: shop.table(table, day=day) for table in published.PUBLISHED}
+    return {
+        name: sorted(frame.drop(columns=list(ignored), errors="ignore").astype(str).itertuples(index=False, name=None))
+        for name, frame in frames.items()
+    }
+
+
+@pytest.fixture(scope="module")
+def shop(new_shop):
+    shop = new_shop(scoring={"chunk_rows": 60})
+    shop.write(LOG, TITLES)
+    shop.live = shop.release()
+    shop.first_run = run_day(shop.warehouse, shop.live, FIRST)
+    shop.first_seen = shop.seen()
+    shop.first_loads = shop.loads
+    shop.first_attribution = shop.table(published.ROUTING_ATTRIBUTION).set_index("stage")
+    return shop
+
+
+def test_each_model_sees_each_waiting_input_once_and_loads_once_a_worker(shop):
+    assert shop.first_seen["encoder"] == sorted([*inputs(QUERIES[:8]), ("sofa", "poison")])
+    deferred = shop.table(DEFERRED_PAIRS, run_id=shop.first_run.run_id)
+    for stage in ("middle", "large"):
+        waiting = deferred[deferred["stage"] == stage]
+        assert shop.first_seen[stage] == sorted(zip(waiting["normalized_query"], waiting["product_text"], strict=True))
+    assert len(shop.first_loads) == len(set(shop.first_loads)) >= 3
+
+
+def test_labels_are_those_of_the_policy_outside_spark(shop):
+    labels = shop.table(published.LABELS, day=FIRST)
+    texts = labels["query"].tolist(), [TITLES[product].strip() for product in labels["product_id"]]
+    probabilities = np.stack([Scorer(folder).score(*texts).probabilities for folder in shop.models.values()], axis=1)
+    routed = route(Policy.model_validate(shop.live.policy), probabilities.astype(float))
+    exits = np.where(routed.outcome == "voted", "vote", np.array(list(shop.models))[routed.depth - 1])
+    assert len(labels) == 8 * 14
+    assert set(exits) == {"encoder", "middle", "large", "vote"}
+    assert labels["decided_by"].tolist() == exits.tolist()
+    assert labels["grade"].tolist() == routed.grade.tolist()
+    np.testing.assert_allclose(labels["confidence"], routed.confidence, atol=1e-4)
+    assert set(labels["product_id"][labels["truncated"]]) == {"long"}
+
+
+def test_attribution_adds_up(shop):
+    stages = shop.first_attribution
+    assert (
+        stages["pairs_decided"].to_dict()
+        == shop.table(published.LABELS, day=FIRST)["decided_by"].value_counts().to_dict()
+    )
+    assert stages["pairs_scored"].to_dict() == {"vote": 0} | {s: len(rows) for s, rows in shop.first_seen.items()}
+    first = stages.loc["encoder"]
+    assert (first["pairs_in"], first["pairs_cached"], first["pairs_truncated"]) == (8 * 14 + 1, 8, 8)
+    assert first["cost"] == pytest.approx(0.1 * first["pairs_scored"])
+    assert first["seconds"] > 0
+    assert stages.loc["middle", "pairs_in"] == first["pairs_in"] - first["pairs_decided"]
+
+
+def test_bad_rows_are_set_aside_and_nan_is_never_cached(shop):
+    rejected = shop.table(REJECTED_ROWS, run_id=shop.first_run.run_id)
+    expected = {"0": "blank_query", "unknown": "product_not_found", "nan": "unscorable"}
+    assert dict(zip(rejected["product_id"], rejected["reason"], strict=True)) == expected
+    assert np.isfinite(np.stack(shop.table(STAGE_SCORES)["probabilities"])).all()
+    summary = shop.table(published.PUBLISHED_DAYS, day=FIRST).iloc[0]
+    assert (summary["source_rows"], summary["rejected_rows"]) == (2 * 8 * 14 + 3, 3)
+
+
+def test_a_rerun_scores_nothing_again_and_gives_the_same_tables(shop):
+    of_the_run = ("run_id", "published_at", "pairs_scored", "pairs_cached", "seconds", "cost")
+    before = snapshot(shop, FIRST, *of_the_run)
+    shop.seen()
+    run = run_day(shop.warehouse, shop.live, FIRST)
+    assert all(rows == [("sofa", "poison")] for rows in shop.seen().values())
+    assert snapshot(shop, FIRST, *of_the_run) == before
+    assert all(before.values())
+    assert all(set(shop.table(table, day=FIRST)["run_id"]) == {run.run_id} for table in published.PUBLISHED)
+    with pytest.raises(UserError, match="A newer run"):
+        publish(shop.warehouse, shop.first_run)
+
+
+def test_the_next_day_scores_only_unseen_inputs_and_a_new_model_version_misses_the_cache(shop):
+    run = extract(shop.warehouse, shop.live, SECOND, new_run_id())
+    changed = shop.release(precision="bfloat16")  # Now live, but the run has pinned the other.
+    shop.seen()
+    for stage in shop.models:
+        score_stage(shop.warehouse, shop.warehouse.run(SECOND, run.run_id), stage)
+    seen = shop.seen()
+    assert seen["encoder"] == inputs(QUERIES[8:])
+    assert {query for query, _ in seen["large"]} <= set(QUERIES[8:])
+    run = run_day(shop.warehouse, changed, SECOND)
+    counts = {stage: len(rows) for stage, rows in shop.seen().items()}
+    assert counts == {"encoder": 0, "middle": 0, "large": len(shop.table(DECISIONS, run_id=run.run_id, stage="large"))}
+
+
+def test_a_failed_check_leaves_the_published_day_as_it_was(shop):
+    before = snapshot(shop, FIRST)
+    run = extract(shop.warehouse, shop.live, FIRST, new_run_id())
+    decisions = shop.warehouse.read_run(DECISIONS, shop.first_run, stage="encoder").where("outcome = 'accepted'")
+    damaged = decisions.union(decisions).replace(dict.fromkeys(range(5), 9), subset="grade")
+    damaged = damaged.withColumn("confidence", F.lit(float("nan")).cast("float"))
+    shop.warehouse.replace_run(DECISIONS, run, damaged, stage="encoder")
+    with pytest.raises(UserError, match="nothing was published"):
+        publish(shop.warehouse, run)
+    checks = shop.table(QUALITY_CHECKS, run_id=run.run_id)
+    failed = set(checks["check"][~checks["passed"]])
+    assert failed >= {"unaccounted_rows", "grades_off_scale", "bad_probabilities", "repeated_keys_in_labels"}
+    assert snapshot(shop, FIRST) == before
+
+
+@pytest.mark.parametrize(
+    ("log", "titles", "message"),
+    [
+        (shown(SECOND, QUERIES), TITLES, "no rows for 2026-01-01. Its days run from 2026-01-02"),
+        (shown(FIRST, QUERIES[:2]), TITLES, "volume_ratio"),
+        (LOG, {"0": "red"}, r"rejected_share .* product_not_found"),
+        (LOG, dict.fromkeys(TITLES, "poison"), "no finite probabilities for 8 of 8"),
+    ],
+    ids=["empty", "shrunken", "products missing", "model broken"],
+)
+def test_a_bad_day_stops_before_the_large_models_run(shop, log, titles, message):
+    shop.write(log, titles)
+    shop.seen()
+    try:
+        with pytest.raises(UserError, match=message):
+            run_day(shop.warehouse, shop.live, FIRST)
+    finally:
+        shop.write(LOG, TITLES)
+    assert not shop.seen()["middle"]
+
+
+def test_sql_reads_by_bare_names_and_refuses_to_write(shop):
+    out = io.StringIO()
+    print_query(shop.warehouse, f"SELECT count(*) AS n FROM labels WHERE day = '{FIRST}';", Format.json, out)
+    assert json.loads(out.getvalue()) == [{"n": 8 * 14}]
+    for sql, message in {
+        "DROP TABLE labels": "only reads",
+        "WITH t AS (SELECT * FROM labels) INSERT INTO labels SELECT * FROM t": "only reads",
+        "SELECT * FROM lables": "The tables are: labels",
+        "SELECT grde FROM labels": "Did you mean",
+        "SELECT CAST(query AS int) FROM labels": "CAST_INVALID_INPUT",
+        "SELEC 1": "Syntax error",
+    }.items():
+        with pytest.raises(UserError, match=message):
+            print_query(shop.warehouse, sql, Format.csv, out)

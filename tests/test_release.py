@@ -1,0 +1,66 @@
+import pytest
+
+from relcascade.errors import UserError
+from relcascade.release import Release, ReleasedStage, Releases, model_version
+from relcascade.steps.day import pin_release
+from tests.kit import make_settings
+
+
+@pytest.fixture
+def model(tmp_path):
+    (tmp_path / "model").mkdir()
+    (tmp_path / "model" / "model.safetensors").write_text("weights")
+    return tmp_path / "model"
+
+
+@pytest.fixture
+def release(tmp_path, model):
+    settings, releases = make_settings(tmp_path), Releases(tmp_path / "releases")
+    stage = ReleasedStage(name="only", model_version="v", precision="float32", seconds_per_pair=1, relative_cost=1)
+    draft = Release(
+        template=settings.template, scale=settings.scale, stages=[stage], policy={"a": (0.5,)}, evaluation={}
+    )
+    release = releases.add(draft, {"only": model})
+    releases.make_live(release)
+    return release
+
+
+def test_the_model_version_follows_files_and_precision(model):
+    versions = {model_version(model, "float32"), model_version(model, "float32"), model_version(model, "float16")}
+    (model / "tokenizer.json").write_text("other")
+    assert len(versions | {model_version(model, "float32")}) == 3
+
+
+def test_a_release_keeps_its_own_copy_of_the_weights(release, model, tmp_path):
+    (model / "model.safetensors").write_text("retrained")
+    assert pin_release(make_settings(tmp_path)).name == release.name
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "message"),
+    [
+        ("stages/only/model.safetensors", "weights", "weighs", "damaged: stages/only/model.safetensors"),
+        ("release.json", "0.5", "0.6", "damaged: release.json"),
+        ("release.json", "{title}", "{title}!", "damaged: release.json"),
+        ("release.json", "{", "", "damaged: release.json"),
+        ("release.json", '"format_version": 1', '"format_version": 99', "newer relcascade"),
+    ],
+)
+def test_a_changed_file_is_refused(release, tmp_path, file, old, new, message):
+    path = tmp_path / "releases" / release.name / file
+    path.write_text(path.read_text().replace(old, new, 1))
+    with pytest.raises(UserError, match=message):
+        pin_release(make_settings(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("sections", "message"),
+    [
+        ({"scale": {"names": ["no", "yes"]}}, r"another \[scale\]"),
+        ({"stages": [{"name": "other", "model": "m"}]}, "runs the stages only"),
+        ({"storage": {"releases": "elsewhere"}}, "No release is live"),
+    ],
+)
+def test_settings_that_do_not_fit_the_release_are_refused(release, tmp_path, sections, message):
+    with pytest.raises(UserError, match=message):
+        pin_release(make_settings(tmp_path, **sections))
