@@ -1,4 +1,4 @@
-"""Labels one day of search results with the live release, and publishes its tables."""
+"""Labels one day of search results, and publishes its tables."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -7,14 +7,11 @@ from airflow.sdk import DAG, Asset, CronDataIntervalTimetable, Param, chain
 from relcascade.config import load_settings
 from relcascade.warehouse.lasting import QUALITY_CHECKS
 from relcascade.warehouse.published import PUBLISHED
-from relcascade_retry import RetryUnlessUserError
-from relcascade_spark import SourceSensor, SparkStep
+from relcascade_daily_tasks import DayJob, SourceSensor
+from relcascade_retry import RETRIES
 
 settings = load_settings()
-assets = [
-    Asset(f"{settings.storage.namespace}.{table.name}", group="table", extra={"description": table.description})
-    for table in (*PUBLISHED, QUALITY_CHECKS)
-]
+assets = [Asset(f"{settings.storage.namespace}.{table.name}", group="table") for table in (*PUBLISHED, QUALITY_CHECKS)]
 
 with DAG(
     "relcascade_daily",
@@ -23,8 +20,11 @@ with DAG(
     schedule=CronDataIntervalTimetable("0 0 * * *", timezone="UTC"),
     start_date=datetime(2000, 1, 1, tzinfo=UTC),
     catchup=False,
-    params={"day": Param(None, type=["null", "string"], format="date", description="Overrides the logical date.")},
-    default_args={"retries": 2, "retry_delay": timedelta(minutes=5), "retry_policy": RetryUnlessUserError()},
+    params={
+        "day": Param(None, type=["null", "string"], format="date", description="Overrides the logical date."),
+        "release": Param(None, type=["null", "string"], description="Pins this one in place of the live one."),
+    },
+    default_args=RETRIES,
     tags=["relcascade"],
 ) as dag:
     chain(
@@ -34,11 +34,17 @@ with DAG(
             poke_interval=timedelta(minutes=10),
             timeout=timedelta(hours=settings.airflow.wait_hours),
         ),
-        SparkStep(task_id="extract", job="extract"),
-        # One run at a time in each stage: a later day then finds the earlier one's scores in the cache.
+        DayJob(task_id="extract", job="extract"),
         *(
-            SparkStep(task_id=f"score_{stage.name}", job="score", stage=stage.name, max_active_tis_per_dag=1)
+            DayJob(
+                task_id=f"score_{stage.name}",
+                job="score",
+                scores=[stage.name],
+                application_args=["--stage", stage.name],
+                # One run at a time: a later day then finds the earlier one's scores in the cache.
+                max_active_tis_per_dag=1,
+            )
             for stage in settings.stages
         ),
-        SparkStep(task_id="publish", job="publish", outlets=assets),
+        DayJob(task_id="publish", job="publish", outlets=assets),
     )

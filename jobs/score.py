@@ -1,8 +1,8 @@
 """Scores and routes the rows that wait for one stage."""
 
 from relcascade.steps.job import spark_job
-from relcascade.steps.score import score_stage
+from relcascade.steps.stage import score_stage
 
 if __name__ == "__main__":
-    with spark_job("--run-id", "--stage") as (warehouse, arguments):
+    with spark_job("--day", "--run-id", "--stage") as (warehouse, arguments):
         score_stage(warehouse, warehouse.run(arguments.day, arguments.run_id), arguments.stage)

@@ -7,5 +7,5 @@ from relcascade.steps.extract import source_has_day
 from relcascade.steps.job import spark_job
 
 if __name__ == "__main__":
-    with spark_job() as (warehouse, arguments):
+    with spark_job("--day") as (warehouse, arguments):
         sys.exit(0 if source_has_day(warehouse, arguments.day) else EXIT_NOT_READY)

@@ -1,6 +1,7 @@
 """Which failures are worth another try."""
 
 import re
+from datetime import timedelta
 
 from airflow.sdk import Context, RetryDecision, RetryPolicy
 
@@ -22,3 +23,6 @@ class RetryUnlessUserError(RetryPolicy):
         if isinstance(exception, UserError) or exit_code(exception) == EXIT_USER_ERROR:
             return RetryDecision.fail("Bad data or settings: the task's log names the fix.")
         return RetryDecision.default()
+
+
+RETRIES = {"retries": 2, "retry_delay": timedelta(minutes=5), "retry_policy": RetryUnlessUserError()}

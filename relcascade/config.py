@@ -148,6 +148,7 @@ class Labels(Section):
     columns: LabelColumns = LabelColumns()
     encoding: str | None = None
     split: Split = Split()
+    window: PositiveInt = 50_000
 
 
 def template_parts(template: str) -> list[tuple[str, str | None]]:
@@ -236,7 +237,17 @@ class Stage(Section):
 
 
 class Routing(Section):
-    margin: Share = 0.005
+    """Without `policy` and without thresholds, the gain rule is tuned and certified."""
+
+    policy: Literal["paper_fixed", "paper_tuned"] | None = None
+    margin: float = Field(0.01, gt=0, lt=1)
+    cost_budget: PositiveFloat | None = None
+    confidence: float = Field(0.95, gt=0.5, lt=1)
+
+
+class Distillation(Section):
+    pairs: PositiveInt = 500_000
+    days: PositiveInt = 90
 
 
 class Scoring(Section):
@@ -281,11 +292,12 @@ class Airflow(Section):
 
 class Settings(Section):
     sources: Sources
-    stages: tuple[Stage, ...] = Field(min_length=1)
+    stages: tuple[Stage, ...] = Field(min_length=1, max_length=12)
     scale: Scale = Scale()
     template: Template = Template()
     labels: Labels = Labels()
     routing: Routing = Routing()
+    distillation: Distillation = Distillation()
     scoring: Scoring = Scoring()
     metrics: Metrics = Metrics()
     checks: Checks = Checks()
@@ -300,6 +312,9 @@ class Settings(Section):
             raise ValueError(f"each stage needs a name of its own, other than '{VOTE}' and '{PEOPLE}'")
         if self.metrics.defect_grade >= self.scale.size - 1:
             raise ValueError("metrics.defect_grade must be below the scale's top grade")
+        by_thresholds = self.routing.policy or any(stage.threshold is not None for stage in self.stages)
+        if self.routing.cost_budget and by_thresholds:
+            raise ValueError("routing.cost_budget chooses the policy itself: remove routing.policy and any threshold")
         return self
 
     def stage(self, name: str) -> Stage:

@@ -69,7 +69,7 @@ def model_version(folder: Path, precision: Precision) -> str:
 
 
 class Releases:
-    """The folder of all releases. Its file `LIVE` names the one that new runs pin."""
+    """The folder of all releases. Its file `LIVE` lists the promoted ones; new runs pin the last."""
 
     def __init__(self, root: str | Path) -> None:
         self._root = Path(root)
@@ -91,14 +91,28 @@ class Releases:
         building.rename(self._root / release.name)
         return release
 
-    def live_name(self) -> str | None:
-        pointer = self._root / _LIVE
-        return pointer.read_text(encoding="utf-8").strip() if pointer.exists() else None
+    def _promoted(self) -> list[str]:
+        path = self._root / _LIVE
+        return path.read_text(encoding="utf-8").split() if path.exists() else []
 
-    def make_live(self, release: Release) -> None:
-        pointer = self._root / f".{_LIVE}-{secrets.token_hex(4)}"
-        pointer.write_text(release.name + "\n", encoding="utf-8")
-        pointer.replace(self._root / _LIVE)
+    def _set_promoted(self, names: list[str]) -> None:
+        draft = self._root / f".{_LIVE}-{secrets.token_hex(4)}"
+        draft.write_text("\n".join(names) + "\n", encoding="utf-8")
+        draft.replace(self._root / _LIVE)
+
+    def live_name(self) -> str | None:
+        return next(reversed(self._promoted()), None)
+
+    def previous_name(self) -> str:
+        if len(names := self._promoted()) < 2:
+            raise UserError("No release was live before this one. See `relcascade release list`, and promote one.")
+        return names[-2]
+
+    def promote(self, release: Release) -> None:
+        self._set_promoted([*self._promoted(), release.name])
+
+    def roll_back(self) -> None:
+        self._set_promoted(self._promoted()[:-1])
 
     def load(self, name: str | None = None) -> Release:
         """The manifest of the named release, or of the live one."""

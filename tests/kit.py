@@ -29,7 +29,7 @@ def public_data(name):
     return Path(folder, name)
 
 
-def tiny_model(folder, architecture):
+def tiny_model(folder, architecture, layers=2):
     """Random weights and a word-level tokenizer. A decoder has no pad token and pads on the left."""
     import transformers
     from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
@@ -39,7 +39,7 @@ def tiny_model(folder, architecture):
     backend.normalizer = normalizers.Lowercase()
     backend.pre_tokenizer = pre_tokenizers.Whitespace()
     specials = [("[CLS]", 2), ("[SEP]", 3)]
-    shape = {"vocab_size": len(vocabulary), "hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2}
+    shape = {"vocab_size": len(vocabulary), "hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": layers}
     shape |= {"num_attention_heads": 2, "max_position_embeddings": 160, "initializer_range": 0.2}
     shape |= {"bos_token_id": 2, "eos_token_id": 3}
     if architecture in DECODERS:
@@ -89,7 +89,31 @@ def poison(folder):
 
 def paper_policy(thresholds, grades=5):
     """The paper's rule, with confidence equal to the top probability."""
-    from relcascade.cascade.policy import Calibrator, Curve, Policy
+    from relcascade.cascade.calibrators import Calibrator, Pool
+    from relcascade.cascade.policy import Policy
+    from relcascade.cascade.rules import PaperRule
 
-    unchanged = Calibrator(curves=[Curve(x=(0, 1), y=(0, 1))] * grades)
-    return Policy(calibrators=[unchanged] * len(thresholds), thresholds=thresholds)
+    stages = range(len(thresholds))
+    pools = [Pool(weights=[1 / (stage + 1)] * (stage + 1), bias=[0] * grades) for stage in stages]
+    rule = PaperRule(calibrators=[Calibrator()] * len(stages), thresholds=thresholds)
+    return Policy(stages=stages, pools=pools, rule=rule)
+
+
+def generated_sample(queries, seed=0, noise=(1.0, 0.4, 0.1), costs=(0.1, 0.4, 1), sharpness=(2, 1.5, 1.5)):
+    """Five pairs a query. Each stage sees the true logits through noise that a query's pairs partly share,
+    and overstates them by its sharpness."""
+    import numpy as np
+
+    from relcascade.cascade.calibrators import softmax
+    from relcascade.cascade.sample import Sample
+
+    rng = np.random.default_rng(seed)
+    numbers = np.arange(queries).repeat(5)
+
+    def shared_and_own():
+        return (rng.normal(size=(queries, 5))[numbers] + rng.normal(size=(len(numbers), 5))) / 2**0.5
+
+    logits = 2 * shared_and_own()
+    grades = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
+    stages = [softmax(s * (logits + n * shared_and_own())) for n, s in zip(noise, sharpness, strict=False)]
+    return Sample(np.stack(stages, axis=1), grades, numbers, np.array(costs, dtype=float))

@@ -2,7 +2,7 @@ import pytest
 
 from relcascade.errors import UserError
 from relcascade.release import Release, ReleasedStage, Releases, model_version
-from relcascade.steps.day import pin_release
+from relcascade.steps.models import usable_release
 from tests.kit import make_settings
 
 
@@ -21,7 +21,7 @@ def release(tmp_path, model):
         template=settings.template, scale=settings.scale, stages=[stage], policy={"a": (0.5,)}, evaluation={}
     )
     release = releases.add(draft, {"only": model})
-    releases.make_live(release)
+    releases.promote(release)
     return release
 
 
@@ -33,7 +33,7 @@ def test_the_model_version_follows_files_and_precision(model):
 
 def test_a_release_keeps_its_own_copy_of_the_weights(release, model, tmp_path):
     (model / "model.safetensors").write_text("retrained")
-    assert pin_release(make_settings(tmp_path)).name == release.name
+    assert usable_release(make_settings(tmp_path)).name == release.name
 
 
 @pytest.mark.parametrize(
@@ -50,17 +50,18 @@ def test_a_changed_file_is_refused(release, tmp_path, file, old, new, message):
     path = tmp_path / "releases" / release.name / file
     path.write_text(path.read_text().replace(old, new, 1))
     with pytest.raises(UserError, match=message):
-        pin_release(make_settings(tmp_path))
+        usable_release(make_settings(tmp_path))
 
 
 @pytest.mark.parametrize(
     ("sections", "message"),
     [
         ({"scale": {"names": ["no", "yes"]}}, r"another \[scale\]"),
+        ({"template": {"product": "{title}."}}, r"another \[template\]"),
         ({"stages": [{"name": "other", "model": "m"}]}, "runs the stages only"),
         ({"storage": {"releases": "elsewhere"}}, "No release is live"),
     ],
 )
 def test_settings_that_do_not_fit_the_release_are_refused(release, tmp_path, sections, message):
     with pytest.raises(UserError, match=message):
-        pin_release(make_settings(tmp_path, **sections))
+        usable_release(make_settings(tmp_path, **sections))

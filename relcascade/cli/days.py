@@ -9,14 +9,18 @@ from typer import Argument, Option
 from relcascade.exchange.results import Format
 
 
-def run(day: Annotated[datetime, Option(formats=["%Y-%m-%d"], metavar="YYYY-MM-DD", help="The day to label.")]) -> None:
+def run(
+    day: Annotated[datetime, Option(formats=["%Y-%m-%d"], metavar="YYYY-MM-DD", help="The day to label.")],
+    release_name: Annotated[str | None, Option("--release", help="Default: the live one.")] = None,
+) -> None:
     """Label and publish one day, without Airflow."""
     from relcascade.config import load_settings
-    from relcascade.steps.day import pin_release, run_day
+    from relcascade.steps.day import run_day
+    from relcascade.steps.models import usable_release
     from relcascade.warehouse.store import open_warehouse
 
     settings = load_settings()
-    release = pin_release(settings)
+    release = usable_release(settings, release_name)
     with open_warehouse(settings, [settings.stage(name) for name in release.stage_names]) as warehouse:
         run_day(warehouse, release, day.date())
 

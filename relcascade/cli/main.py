@@ -2,7 +2,7 @@
 
 from typer import Typer
 
-from relcascade.cli import days, models, project
+from relcascade.cli import days, evaluate, models, project, releases
 from relcascade.steps.entry import user_facing
 
 app = Typer(
@@ -18,6 +18,12 @@ app.command()(project.demo)
 app.command("import")(models.import_labels)
 app.command()(models.train)
 app.command()(models.calibrate)
+app.command()(evaluate.evaluate)
+release = Typer(help="List, promote or roll back releases.", no_args_is_help=True)
+release.command("list")(releases.list_all)
+release.command()(releases.promote)
+release.command()(releases.rollback)
+app.add_typer(release, name="release")
 app.command()(days.run)
 app.command()(days.sql)
 

@@ -1,6 +1,7 @@
 """Commands that lead from human labels to a release."""
 
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -30,33 +31,36 @@ def import_labels(
     print(f"Imported {summary}." if added else f"Nothing changed: these {summary} were imported before.")
 
 
-def train(stage: Annotated[list[str] | None, Option(help="Train only this stage. May be repeated.")] = None) -> None:
+def train(
+    stage: Annotated[list[str] | None, Option(help="Train only this stage. May be repeated.")] = None,
+    distill: Annotated[
+        bool, Option("--distill", help="Teach the cheaper stages with the largest, on past days' pairs.")
+    ] = False,
+) -> None:
     """Fine-tune the stages. Run it again to resume."""
     from relcascade.config import load_settings
 
     settings = load_settings()
     stages = [settings.stage(name) for name in stage] if stage else settings.stages
 
-    from relcascade.models.pretrained import base_config
     from relcascade.steps import train as step
     from relcascade.warehouse.store import open_warehouse
 
-    for each in stages:  # A wrong name in the last stage should not wait for the first to train.
-        base_config(each)
-    with open_warehouse(settings) as warehouse:
-        examples = step.training_examples(warehouse)
-    step.train(settings, stages, examples)
+    step.train(settings, partial(open_warehouse, settings), stages, distill)
 
 
-def calibrate() -> None:
-    """Calibrate the trained stages, choose the routing, and build a release."""
+def calibrate(
+    promote: Annotated[bool, Option(help="Make the release live, if it passes against the live one.")] = True,
+) -> None:
+    """Calibrate the trained stages, certify a routing policy, and build a release."""
     from relcascade.config import load_settings
-
-    settings = load_settings()
-
-    from relcascade.steps import calibrate as step
+    from relcascade.report.words import describe_release
+    from relcascade.steps.calibrate import build_release, promote_if_it_passes
     from relcascade.warehouse.store import open_warehouse
 
-    with open_warehouse(settings) as warehouse:
-        release = step.calibrate(warehouse)
-    print(release.name, release.evaluation, release.policy["thresholds"])
+    settings = load_settings()
+    with open_warehouse(settings, settings.stages) as warehouse:
+        release = build_release(warehouse)
+        print(describe_release(release), flush=True)
+        if promote:
+            promote_if_it_passes(warehouse, release)

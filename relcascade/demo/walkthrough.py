@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from contextlib import nullcontext
 from datetime import UTC, datetime
 from importlib.resources import files
 from importlib.util import find_spec
@@ -13,10 +14,10 @@ from relcascade.demo.generate import DAYS, write_shop
 from relcascade.errors import UserError
 from relcascade.exchange.ratings import read_ratings
 from relcascade.exchange.results import Format
-from relcascade.steps.calibrate import calibrate
+from relcascade.steps.calibrate import build_release, promote_if_it_passes
 from relcascade.steps.human_labels import import_ratings
 from relcascade.steps.query import print_query
-from relcascade.steps.train import train, training_examples
+from relcascade.steps.train import train
 from relcascade.warehouse.store import open_warehouse
 
 log = logging.getLogger(__name__)
@@ -54,8 +55,8 @@ def run_demo(project: Path) -> None:
     settings = load_settings(path)
     with open_warehouse(settings) as warehouse:
         import_ratings(warehouse, *read_ratings(project / "data" / "labels.csv", settings, None, datetime.now(UTC)))
-        train(settings, settings.stages, training_examples(warehouse))
-        calibrate(warehouse)
+        train(settings, lambda _: nullcontext(warehouse), settings.stages)
+        promote_if_it_passes(warehouse, build_release(warehouse))
         airflow(project, "db", "migrate")
         for day in DAYS:
             log.info("Airflow runs relcascade_daily for %s; its log is in %s", day, settings.storage.logs)

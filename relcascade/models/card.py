@@ -1,16 +1,29 @@
-"""What a fine-tuned model was trained to read and to say, stored beside its weights."""
+"""Describing a fine-tuned model without loading it."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from relcascade.config import Split, Template
+from relcascade.config import Precision, Split, Stage, Template
 from relcascade.scale import Scale
 from relcascade.section import Section
 
 _FILE_NAME = "relcascade.json"
 
 
+@dataclass(frozen=True)
+class StageModel:
+    """All that an executor needs to load a stage's model."""
+
+    stage: Stage
+    folder: Path
+    precision: Precision
+    version: str
+
+
 class Card(Section):
+    """What a model was trained to read and to say, stored beside its weights."""
+
     template: Template
     scale: Scale
     split: Split

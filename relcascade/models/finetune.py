@@ -20,7 +20,7 @@ from relcascade.config import Settings, Stage
 from relcascade.errors import UserError
 from relcascade.models.batching import training_batches
 from relcascade.models.card import Card
-from relcascade.models.pretrained import load_base, quiet_transformers
+from relcascade.models.pretrained import load_trainable
 from relcascade.models.tokens import PairTokenizer
 
 log = logging.getLogger(__name__)
@@ -31,17 +31,28 @@ _COMPLETE = "complete"
 
 
 def finetune(
-    settings: Settings, stage: Stage, examples: pd.DataFrame, folder: Path, processes: int | None = None
+    settings: Settings,
+    stage: Stage,
+    examples: pd.DataFrame,
+    folder: Path,
+    processes: int | None = None,
+    taught: pd.DataFrame | None = None,
 ) -> bool:
     """Trains the stage into `folder`, with one process for each GPU. False if it was up to date.
 
     `examples` has `query`, `product_text` and `target`, a probability for each grade. An interrupted
     training of the same examples and settings goes on from its last checkpoint.
+
+    To distil, give `taught`: the rows to train on in place of `examples`, with a teacher's targets.
     """
     card = _card(settings, stage, examples)
-    if Card.exists(folder) and Card.load(folder) == card:
+    if taught is not None:
+        examples, card = taught, card.model_copy(update={"distilled_from": _fingerprint(taught)})
+    # A distilled model is up to date for plain training too, which must not undo it.
+    ignored = {"distilled_from"} if taught is None else None
+    if Card.exists(folder) and Card.load(folder).model_dump(exclude=ignored) == card.model_dump(exclude=ignored):
         return False
-    work = folder.with_name(f".{folder.name}-{card.fingerprint}")
+    work = folder.with_name(f".{folder.name}-{card.fingerprint}-{card.distilled_from}")
     work.mkdir(parents=True, exist_ok=True)
     processes = processes or torch.cuda.device_count()
     if processes > 1:
@@ -56,11 +67,15 @@ def finetune(
     return True
 
 
-def _card(settings: Settings, stage: Stage, examples: pd.DataFrame) -> Card:
+def _fingerprint(examples: pd.DataFrame, recipe: str = "") -> str:
     digest = hashlib.sha256(np.stack(examples["target"]).tobytes())
     digest.update(pd.util.hash_pandas_object(examples[["query", "product_text"]], index=False).to_numpy())
+    digest.update(recipe.encode())
+    return digest.hexdigest()[:16]
+
+
+def _card(settings: Settings, stage: Stage, examples: pd.DataFrame) -> Card:
     recipe = stage.model_dump_json(include={"model", "layers", "match_marks", "max_length", "lora", "training"})
-    digest.update((recipe + settings.template.model_dump_json()).encode())
     return Card(
         template=settings.template,
         scale=settings.scale,
@@ -68,7 +83,7 @@ def _card(settings: Settings, stage: Stage, examples: pd.DataFrame) -> Card:
         max_length=stage.max_length,
         match_marks=stage.match_marks,
         base_model=stage.model,
-        fingerprint=digest.hexdigest()[:16],
+        fingerprint=_fingerprint(examples, recipe + settings.template.model_dump_json()),
     )
 
 
@@ -92,11 +107,10 @@ def _autocast_dtype(stage: Stage) -> torch.dtype:
 
 
 def _train(stage: Stage, card: Card, examples: pd.DataFrame, work: Path) -> None:
-    quiet_transformers()
     set_seed(stage.training.seed)
     dtype = _autocast_dtype(stage)
-    model, tokenizer = load_base(stage, card.scale, dtype if torch.cuda.is_available() else torch.float32)
-    pairs = PairTokenizer(tokenizer, model.config, card.template, card.max_length)
+    model, tokenizer = load_trainable(stage, card.scale, dtype if torch.cuda.is_available() else torch.float32)
+    pairs = PairTokenizer(tokenizer, model.config, card.template, card.max_length, card.match_marks)
     encoded = pairs.encode(examples["query"].tolist(), examples["product_text"].tolist())
     lengths = np.array([len(tokens.ids) for tokens in encoded])
     targets = torch.tensor(np.stack(examples["target"]), dtype=torch.float32)

@@ -7,38 +7,30 @@ from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTok
 
 from relcascade.config import Stage
 from relcascade.errors import UserError
+from relcascade.models.marks import add_mark_embeddings
+from relcascade.models.scorer import quiet_transformers
 from relcascade.models.tokens import is_decoder
 from relcascade.scale import Scale
 
-
-def quiet_transformers() -> None:
-    """A new head and dropped layers are intended, so the reports about them are noise."""
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
+ModelAndTokenizer = tuple[torch.nn.Module, transformers.PreTrainedTokenizerBase]
 
 
 def base_config(stage: Stage) -> PretrainedConfig:
-    """The configuration of the stage's model, cut to its first `layers`."""
     try:
         config = AutoConfig.from_pretrained(stage.model)
     except (OSError, ValueError) as error:
         raise _unloadable(stage, error) from error
-    if stage.layers:
-        if stage.layers > config.num_hidden_layers:
-            raise UserError(
-                f"Stage '{stage.name}' asks for {stage.layers} layers, but {stage.model} has "
-                f"{config.num_hidden_layers}. Lower `layers`."
-            )
-        config.num_hidden_layers = stage.layers
-        if getattr(config, "layer_types", None):
-            config.layer_types = config.layer_types[: stage.layers]
+    if stage.kept_layers and stage.kept_layers[-1] >= config.num_hidden_layers:
+        raise UserError(
+            f"Stage '{stage.name}' asks for {stage.kept_layers[-1] + 1} layers, but {stage.model} has "
+            f"{config.num_hidden_layers}. Lower `layers`."
+        )
     return config
 
 
-def load_base(
-    stage: Stage, scale: Scale, frozen_dtype: torch.dtype
-) -> tuple[torch.nn.Module, transformers.PreTrainedTokenizerBase]:
-    """An encoder with every weight trainable, or a decoder with LoRA adapters and a trainable head."""
+def load_pretrained(stage: Stage, scale: Scale, dtype: torch.dtype) -> ModelAndTokenizer:
+    """The stage's kept layers under a new head."""
+    quiet_transformers()
     config = base_config(stage)
     config.id2label = dict(enumerate(scale.names))
     config.label2id = {name: grade for grade, name in enumerate(scale.names)}
@@ -56,11 +48,35 @@ def load_base(
             ignore_mismatched_sizes=True,
             # On a CPU, fused attention's backward pass is the slower one for inputs this short.
             attn_implementation=None if torch.cuda.is_available() else "eager",
-            dtype=frozen_dtype if is_decoder(config) else torch.float32,
+            dtype=dtype,
         )
     except (OSError, ValueError) as error:
         raise _unloadable(stage, error) from error
-    if not is_decoder(config):
+    if stage.kept_layers:
+        _keep_layers(model, stage)
+    return model, tokenizer
+
+
+def _keep_layers(model: torch.nn.Module, stage: Stage) -> None:
+    config, kept = model.config, stage.kept_layers
+    for name, module in model.named_modules():
+        if isinstance(module, torch.nn.ModuleList) and len(module) == config.num_hidden_layers:
+            model.set_submodule(name, torch.nn.ModuleList(module[layer] for layer in kept))
+            break
+    else:
+        raise UserError(f"{stage.model} has no stack of layers to cut. Remove `layers` from stage '{stage.name}'.")
+    config.num_hidden_layers = len(kept)
+    if getattr(config, "layer_types", None):
+        config.layer_types = [config.layer_types[layer] for layer in kept]
+
+
+def load_trainable(stage: Stage, scale: Scale, frozen_dtype: torch.dtype) -> ModelAndTokenizer:
+    """An encoder with every weight trainable, or a decoder with LoRA adapters and a trainable head."""
+    decoder = is_decoder(base_config(stage))
+    model, tokenizer = load_pretrained(stage, scale, frozen_dtype if decoder else torch.float32)
+    if stage.match_marks:
+        add_mark_embeddings(model, stage)
+    if not decoder:
         return model, tokenizer
     adapters = LoraConfig(
         task_type="SEQ_CLS",

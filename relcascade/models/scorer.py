@@ -6,13 +6,19 @@ from pathlib import Path
 
 import numpy as np
 import torch
+import transformers
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-from relcascade.config import Precision, Stage
+from relcascade.config import Precision
 from relcascade.models.batching import BATCH_TOKENS, batches, choose_device
-from relcascade.models.card import Card
-from relcascade.models.pretrained import quiet_transformers
+from relcascade.models.card import Card, StageModel
 from relcascade.models.tokens import PairTokenizer
+
+
+def quiet_transformers() -> None:
+    """A new head is intended, so the report about it is noise, as is a bar for each load."""
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
 
 
 @dataclass(frozen=True)
@@ -33,7 +39,7 @@ class Scorer:
             folder, dtype=getattr(torch, precision), device_map=self._device
         ).eval()
         tokenizer = AutoTokenizer.from_pretrained(folder)
-        self._pairs = PairTokenizer(tokenizer, self._model.config, card.template, card.max_length)
+        self._pairs = PairTokenizer(tokenizer, self._model.config, card.template, card.max_length, card.match_marks)
 
     @torch.inference_mode()
     def score(self, queries: Sequence[str], products: Sequence[str]) -> Scores:
@@ -57,11 +63,12 @@ class Scorer:
 _resident: dict[tuple[object, ...], Scorer] = {}
 
 
-def resident_scorer(folder: Path, precision: Precision, stage: Stage, gpus: Sequence[str] = ()) -> Scorer:
+def resident_scorer(model: StageModel, gpus: Sequence[str] = ()) -> Scorer:
     """The process's scorer, loaded once. Asking for another frees the last, so one model holds the GPU."""
-    device = choose_device(stage.name, bool(stage.spark.gpus), gpus, torch.cuda.device_count())
-    key = (folder, precision, device, stage.spark.batch_tokens)
+    resources = model.stage.spark
+    device = choose_device(model.stage.name, bool(resources.gpus), gpus, torch.cuda.device_count())
+    key = (model.version, device, resources.batch_tokens)
     if key not in _resident:
         _resident.clear()
-        _resident[key] = Scorer(*key)
+        _resident[key] = Scorer(model.folder, model.precision, device, resources.batch_tokens)
     return _resident[key]

@@ -9,6 +9,7 @@ from transformers import PretrainedConfig, PreTrainedTokenizerBase
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
 from relcascade.config import Template, template_parts
+from relcascade.models.marks import Marker
 
 # A long query is never cut, and still leaves this much of the product.
 _MIN_PRODUCT_TOKENS = 16
@@ -27,6 +28,7 @@ class Tokens:
     ids: list[int]
     product_start: int
     truncated: bool
+    marks: list[int] | None  # to add to the segment ids
 
 
 class PairTokenizer:
@@ -37,13 +39,19 @@ class PairTokenizer:
     """
 
     def __init__(
-        self, tokenizer: PreTrainedTokenizerBase, config: PretrainedConfig, template: Template, max_length: int
+        self,
+        tokenizer: PreTrainedTokenizerBase,
+        config: PretrainedConfig,
+        template: Template,
+        max_length: int,
+        match_marks: bool = False,
     ) -> None:
         self._tokenizer = tokenizer
         self._pad_id = config.pad_token_id
         # Two spare positions, because RoBERTa's position ids start at 2.
         self.longest: int = getattr(config, "max_position_embeddings", 1 << 20) - 2
         self._max_length = min(max_length, self.longest)
+        self._marker = Marker(tokenizer) if match_marks else None
         self._leads = ["", ""]
         self._has_segments = False
         if is_decoder(config):
@@ -98,8 +106,15 @@ class PairTokenizer:
             head = opening + query + middle
             room = max(self._max_length - len(head) - len(closing), _MIN_PRODUCT_TOKENS)
             truncated = len(product) > room or len(text) > characters
-            pairs.append(Tokens(head + product[:room] + closing, len(head), truncated))
+            kept = product[:room]
+            pairs.append(Tokens(head + kept + closing, len(head), truncated, self._marks(query, kept)))
         return pairs
+
+    def _marks(self, query: list[int], product: list[int]) -> list[int] | None:
+        if self._marker is None:
+            return None
+        opening, middle, closing = ([0] * len(part) for part in self._frame)
+        return opening + self._marker.marks(query, product) + middle + self._marker.marks(product, query) + closing
 
     def pad(self, pairs: Sequence[Tokens]) -> dict[str, torch.Tensor]:
         """Model inputs, padded on the right.
@@ -112,7 +127,9 @@ class PairTokenizer:
         ids = np.full(mask.shape, self._pad_id)
         ids[mask] = np.concatenate([pair.ids for pair in pairs])
         inputs = {"input_ids": ids, "attention_mask": mask}
-        if self._has_segments:
+        if self._has_segments or self._marker:
             starts = np.array([pair.product_start for pair in pairs])
-            inputs["token_type_ids"] = mask & (positions >= starts[:, None])
+            inputs["token_type_ids"] = (mask & (positions >= starts[:, None])).astype(int)
+            if self._marker:
+                inputs["token_type_ids"][mask] += [mark for pair in pairs for mark in pair.marks or ()]
         return {name: torch.from_numpy(array.astype(np.int64)) for name, array in inputs.items()}

@@ -1,45 +1,81 @@
-"""From trained stages and held-out labels to a live release."""
+"""From trained stages and held-out labels to a release, and its comparison with the live one."""
 
-from datetime import UTC, datetime
+import logging
 
 import numpy as np
 
-from relcascade.cascade.calibration import per_class_isotonic
-from relcascade.cascade.policy import Policy, route
-from relcascade.cascade.thresholds import cheapest, sweep
-from relcascade.release import Release, Releases
-from relcascade.steps.held_out import held_out, trained_folder
-from relcascade.warehouse.lasting import RELEASES
+from relcascade.cascade.choice import choose_policy
+from relcascade.cascade.figures import Bootstrap, Figures, describe, with_intervals
+from relcascade.cascade.folds import label
+from relcascade.cascade.policy import Policy
+from relcascade.errors import UserError
+from relcascade.release import Release, ReleasedStage, Releases
+from relcascade.steps import releases
+from relcascade.steps.held_out import HeldOut, held_out, probabilities
+from relcascade.steps.models import released_model, usable_release
 from relcascade.warehouse.store import Warehouse
 
+log = logging.getLogger(__name__)
 
-def calibrate(warehouse: Warehouse) -> Release:
-    settings = warehouse.settings
-    labels = held_out(warehouse)
-    fit, certify = labels.split("fit"), labels.split("certify")
-    calibrators = [per_class_isotonic(stage, fit.grades) for stage in fit.probabilities.swapaxes(0, 1)]
-    confidences = np.stack([c.confidence(certify.probabilities[:, s]) for s, c in enumerate(calibrators)], axis=1)
-    points = sweep(certify, confidences, labels.costs, [stage.threshold for stage in settings.stages])
-    point = cheapest(points, certify.largest_right.mean() - settings.routing.margin)
-    policy = Policy(calibrators=calibrators, thresholds=point.thresholds)
-    routed = route(policy, certify.probabilities)
-    figures = {
-        "accuracy": float((routed.grade == certify.grades).mean()),
+
+def build_release(warehouse: Warehouse) -> Release:
+    """Its figures are those of the certifying queries."""
+    settings, labels = warehouse.settings, held_out(warehouse)
+    fit, certify = (labels.sample.take(labels.rows(split)) for split in ("fit", "certify"))
+    policy, certificate = choose_policy(fit, certify, settings.routing, [stage.threshold for stage in settings.stages])
+    labelled, bootstrap = label(policy, certify), Bootstrap(certify.grades, certify.queries, settings.scale.size)
+    names = [stage.name for stage in settings.stages]
+    evaluation = describe(labelled, certify, names, bootstrap) | {
         "largest_accuracy": float(certify.largest_right.mean()),
-        "relative_cost": float(labels.costs.cumsum()[routed.depth - 1].mean()),
+        "certificate": certificate and certificate.model_dump(),
+        "against_live": _against_live(warehouse, labels, labelled.grade == certify.grades, bootstrap),
     }
+    models = [labels.models[number] for number in policy.stages]
+    stages = [
+        ReleasedStage(
+            name=model.stage.name,
+            model_version=model.version,
+            precision=model.precision,
+            seconds_per_pair=labels.seconds[number],
+            relative_cost=certify.costs[number],
+        )
+        for number, model in zip(policy.stages, models, strict=True)
+    ]
     draft = Release(
         template=settings.template,
         scale=settings.scale,
-        stages=labels.stages,
+        stages=stages,
         policy=policy.model_dump(),
-        evaluation=figures,
+        evaluation=evaluation,
     )
-    releases = Releases(settings.storage.releases)
-    release = releases.add(draft, {stage.name: trained_folder(settings, stage) for stage in settings.stages})
-    releases.make_live(release)
-    events = [
-        {"release": release.name, "event": e, "happened_at": datetime.now(UTC), **figures} for e in ("build", "promote")
-    ]
-    warehouse.append(RELEASES, warehouse.rows(RELEASES, events))
+    release = Releases(settings.storage.releases).add(draft, {model.stage.name: model.folder for model in models})
+    releases.record(warehouse, release, "build")
     return release
+
+
+def _against_live(warehouse: Warehouse, labels: HeldOut, right: np.ndarray, bootstrap: Bootstrap) -> Figures | None:
+    """The candidate's accuracy less the live release's, on the same pairs. None if no release can run."""
+    settings = warehouse.settings
+    if Releases(settings.storage.releases).live_name() is None:
+        return None
+    try:
+        live = usable_release(settings)
+    except UserError as error:
+        log.warning("There is no comparison with the live release, which can't run. %s", error)
+        return None
+    inputs = labels.inputs[labels.rows("certify")]
+    models = [released_model(settings, live, index) for index in range(len(live.stages))]
+    policy = Policy.model_validate(live.policy | {"stages": range(len(models))})
+    live_right = policy.route(probabilities(warehouse, models, inputs)).grade == inputs["grade"].to_numpy()
+    return {"release": live.name, **with_intervals({"difference": bootstrap.mean(right.astype(float) - live_right)})}
+
+
+def promote_if_it_passes(warehouse: Warehouse, candidate: Release) -> None:
+    against, margin = candidate.evaluation["against_live"], warehouse.settings.routing.margin
+    if against and against["difference"] < -margin:
+        raise UserError(
+            f"Release {candidate.name} was not promoted: it is {-100 * against['difference']:.1f} points less accurate "
+            f"than the live {against['release']}, and routing.margin allows {100 * margin:g}. "
+            f"To use it all the same: relcascade release promote {candidate.name}"
+        )
+    releases.promote(warehouse, candidate)

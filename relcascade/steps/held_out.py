@@ -1,128 +1,81 @@
-"""Every trained stage's probabilities on the held-out labels, from the scorer that production runs."""
+"""The stages' probabilities and costs on held-out labels, from the executors and scorer that a day uses."""
 
-import logging
-import time
+from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 
-from relcascade.cascade.policy import answered
 from relcascade.cascade.sample import Sample
-from relcascade.config import Settings, Stage
 from relcascade.errors import UserError
-from relcascade.models.card import Card
-from relcascade.models.scorer import Scorer, resident_scorer
-from relcascade.models.timing import seconds_per_pair
-from relcascade.release import ReleasedStage, model_version
-from relcascade.steps.cache import cache_horizon, cached_scores, scores_for
+from relcascade.models.card import StageModel
 from relcascade.steps.human_labels import labelled_inputs
-from relcascade.warehouse.lasting import STAGE_SCORES
+from relcascade.steps.models import trained_model
+from relcascade.steps.scores import scores_for
+from relcascade.steps.udfs import timing_udf
 from relcascade.warehouse.store import Warehouse
-
-log = logging.getLogger(__name__)
+from relcascade.warehouse.working import PAIRS
 
 MIN_PAIRS = 50
-_SLICE_ROWS = 2048
+_TIMED_PAIRS = 512
+_TIMED_PAIRS_ON_GPU = 4096
 
 
 @dataclass(frozen=True)
 class HeldOut:
     inputs: pd.DataFrame  # one row for each of the sample's pairs
     sample: Sample
-    stages: list[ReleasedStage]
+    models: list[StageModel]
+    seconds: list[float]  # for one pair, at each stage
 
-    @property
-    def costs(self) -> np.ndarray:
-        return np.array([stage.relative_cost for stage in self.stages])
-
-    def split(self, name: str) -> Sample:
-        return self.sample.take(self.inputs["split"].to_numpy() == name)
-
-
-def trained_folder(settings: Settings, stage: Stage) -> Path:
-    """The stage's model, once it is known to be trained for today's template, scale and split."""
-    folder = Path(settings.storage.models, stage.name)
-    if not Card.exists(folder):
-        raise UserError(f"Stage '{stage.name}' has no trained model in {folder}. Run `relcascade train`.")
-    card = Card.load(folder)
-    for section, trained, current in (
-        ("template", card.template, settings.template),
-        ("scale", card.scale, settings.scale),
-        ("labels.split", card.split, settings.labels.split),
-    ):
-        if trained != current:
-            raise UserError(
-                f"Stage '{stage.name}' was trained with another [{section}] than that of the settings. "
-                "Restore it, or run `relcascade train`."
-            )
-    return folder
+    def rows(self, split: str) -> np.ndarray:
+        return self.inputs["split"].to_numpy() == split
 
 
 def held_out(warehouse: Warehouse) -> HeldOut:
+    """On the latest `labels.window` labelled pairs of the fitting and certifying queries."""
     settings = warehouse.settings
-    folders = [trained_folder(settings, stage) for stage in settings.stages]
+    models = [trained_model(settings, stage) for stage in settings.stages]
     inputs = labelled_inputs(warehouse, "fit", "certify")
+    inputs = inputs.sort_values(["labelled_at", "input_key"]).tail(settings.labels.window).sort_index()
     for split in ("fit", "certify"):
         if (count := (inputs["split"] == split).sum()) < MIN_PAIRS:
             raise UserError(
-                f"The '{split}' queries have {count} labelled pairs, and calibration needs {MIN_PAIRS}. "
+                f"The '{split}' queries have {count} labelled pairs, and at least {MIN_PAIRS} are needed. "
                 f"Import more labels, or raise labels.split.{split} and train again."
             )
-    timed = inputs.sort_values("query", kind="stable")  # A day's pairs come query by query.
-    measured, probabilities = [], []
-    for stage, folder in zip(settings.stages, folders, strict=True):
-        version = model_version(folder, stage.scoring_precision)
-        scorer = resident_scorer(folder, stage.scoring_precision, stage)
-        probabilities.append(_probabilities(warehouse, stage, version, scorer, inputs))
-        measured.append((version, seconds_per_pair(scorer, timed["query"].tolist(), timed["product_text"].tolist())))
-    stages = [
-        ReleasedStage(
-            name=stage.name,
-            model_version=version,
-            precision=stage.scoring_precision,
-            seconds_per_pair=seconds,
-            relative_cost=seconds / measured[-1][1],
-        )
-        for stage, (version, seconds) in zip(settings.stages, measured, strict=True)
-    ]
-    stacked = np.stack(probabilities, axis=1).astype(float)
-    return HeldOut(inputs, Sample(stacked, inputs["grade"].to_numpy(), pd.factorize(inputs["query"])[0]), stages)
+    queries = pd.factorize(inputs["query"])[0]
+    stacked = probabilities(warehouse, models, inputs)
+    timed = inputs.iloc[np.argsort(queries, kind="stable")]  # A day's pairs come query by query.
+    seconds = [_seconds_per_pair(warehouse, model, timed) for model in models]
+    sample = Sample(stacked, inputs["grade"].to_numpy(), queries, np.array(seconds) / seconds[-1])
+    return HeldOut(inputs, sample, models, seconds)
 
 
-def _probabilities(
-    warehouse: Warehouse, stage: Stage, version: str, scorer: Scorer, inputs: pd.DataFrame
-) -> np.ndarray:
-    """From `stage_scores` where it has them. The rest are scored here and added to it."""
-    keys = warehouse.rows(STAGE_SCORES, ({"input_key": key} for key in inputs["input_key"]))
-    cached = scores_for(keys, cached_scores(warehouse, version, cache_horizon(warehouse)))
-    known = dict(cached.select("input_key", "probabilities").toArrow().to_pandas().to_numpy())
-    missing = inputs[~inputs["input_key"].isin(known)]
-    rows = []
-    for start in tqdm(range(0, len(missing), _SLICE_ROWS), stage.name, disable=None if len(missing) else True):
-        part = missing[start : start + _SLICE_ROWS]
-        began = time.perf_counter()
-        scores = scorer.score(part["query"].tolist(), part["product_text"].tolist())
-        if not answered(scores.probabilities).all():
+def probabilities(warehouse: Warehouse, models: Sequence[StageModel], inputs: pd.DataFrame) -> np.ndarray:
+    """(inputs, models, grades), for `inputs` with `input_key`, `query` and `product_text`."""
+    frame, columns = _to_spark(warehouse, inputs), []
+    for model in models:
+        scores = scores_for(warehouse, model, frame, "calibration").select("input_key", "probabilities")
+        found = scores.toArrow().to_pandas().set_index("input_key")["probabilities"].reindex(inputs["input_key"])
+        if found.isna().any():
             raise UserError(
-                f"Stage '{stage.name}' gives NaN probabilities in {stage.scoring_precision}, as for the query "
-                f"{part['query'].iloc[answered(scores.probabilities).argmin()]!r}. Set its precision to float32."
+                f"Stage '{model.stage.name}' gives NaN probabilities for {found.isna().sum():,} of {len(found):,} "
+                f"pairs, such as one of the query {inputs['query'].iloc[found.isna().argmax()]!r}. It runs in "
+                f"{model.precision}: set a wider `precision`, or train it again with a lower learning rate."
             )
-        known.update(zip(part["input_key"], scores.probabilities, strict=True))
-        shared = {
-            "model_version": version,
-            "seconds": (time.perf_counter() - began) / len(part),
-            "run_id": "calibration",
-            "scored_at": datetime.now(UTC),
-        }
-        rows += [
-            {"input_key": key, "probabilities": known[key], "truncated": truncated, **shared}
-            for key, truncated in zip(part["input_key"], scores.truncated.tolist(), strict=True)
-        ]
-    if rows:
-        warehouse.append(STAGE_SCORES, warehouse.rows(STAGE_SCORES, rows))
-    log.info("Stage %s: %s held-out pairs, %s scored", stage.name, f"{len(inputs):,}", f"{len(rows):,}")
-    return np.stack([known[key] for key in inputs["input_key"]])
+        columns.append(np.stack(found))
+    return np.stack(columns, axis=1).astype(float)
+
+
+def _to_spark(warehouse: Warehouse, inputs: pd.DataFrame) -> DataFrame:
+    rows = inputs[["input_key", "query", "product_text"]].rename(columns={"query": "normalized_query"})
+    return warehouse.rows(PAIRS, rows.to_dict("records"))
+
+
+def _seconds_per_pair(warehouse: Warehouse, model: StageModel, inputs: pd.DataFrame) -> float:
+    frame = _to_spark(warehouse, inputs[: _TIMED_PAIRS_ON_GPU if model.stage.spark.gpus else _TIMED_PAIRS])
+    seconds = timing_udf(model)("normalized_query", "product_text")
+    return frame.repartition(1).select(seconds.alias("seconds")).agg(F.avg("seconds")).collect()[0][0]

@@ -36,7 +36,15 @@ def labelled_inputs(warehouse: Warehouse, *splits: str) -> pd.DataFrame:
         .where(F.col("split").isin(*splits))
         .withColumn("product_text", product_text(settings.template, "text"))
         .withColumn("input_key", input_key())
-        .select("input_key", F.col("normalized_query").alias("query"), "product_text", "split", "rating", "labelled_at")
+        .select(
+            "input_key",
+            F.col("normalized_query").alias("query"),
+            "product_text",
+            "locale",
+            "split",
+            "rating",
+            "labelled_at",
+        )
         .toArrow()
         .to_pandas()
     )
@@ -46,7 +54,7 @@ def labelled_inputs(warehouse: Warehouse, *splits: str) -> pd.DataFrame:
             f"The imported rating {ratings['rating'][grades.isna()].iloc[0]!r} is off the [scale] of the settings "
             f"({settings.scale.describe()}). Restore the scale under which it was imported."
         )
-    inputs = ratings.sort_values(["input_key", "labelled_at"]).drop_duplicates("input_key", keep="last")
+    inputs = ratings.sort_values(["input_key", "labelled_at", "locale"]).drop_duplicates("input_key", keep="last")
     counts = np.zeros((len(inputs), settings.scale.size))
     np.add.at(counts, (pd.Index(inputs["input_key"]).get_indexer(ratings["input_key"]), grades.to_numpy(int)), 1)
     totals = counts.sum(axis=1, keepdims=True)

@@ -15,12 +15,11 @@ from relcascade.warehouse.store import Warehouse
 
 @contextmanager
 def spark_job(*options: str) -> Iterator[tuple[Warehouse, argparse.Namespace]]:
-    """Every job takes `--settings` and `--day`; `options` are its other required ones."""
+    """Every job takes `--settings`; `options` are its other required ones."""
     parser = argparse.ArgumentParser()
     parser.add_argument("--settings", type=Path, required=True)
-    parser.add_argument("--day", type=date.fromisoformat, required=True)
     for option in options:
-        parser.add_argument(option, required=True)
+        parser.add_argument(option, type=date.fromisoformat if option == "--day" else str, required=True)
     arguments = parser.parse_args()
     with user_facing():
         settings = load_settings(arguments.settings)

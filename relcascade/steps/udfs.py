@@ -1,8 +1,8 @@
-"""The two pandas UDFs of a stage. Executors import this module, so a loaded model outlives its task."""
+"""The pandas UDFs of a stage. Executors import this module, so a loaded model outlives its task."""
 
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -10,35 +10,55 @@ from pyspark import TaskContext
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
-from relcascade.cascade.policy import Policy, answered
-from relcascade.config import Precision, Stage
+from relcascade.cascade.calibrators import answered
+from relcascade.cascade.policy import Policy
+from relcascade.models.card import StageModel
+
+if TYPE_CHECKING:
+    from relcascade.models.scorer import Scores
 
 _SCORE = "probabilities array<float>, truncated boolean, seconds double"
-_DECISION = "outcome string, grade int, confidence float, calibrated array<float>"
+_DECISION = "outcome string, signal float, grade int, confidence float, calibrated array<float>"
+_TIMING_ROUNDS = 3
 
 
 def _rows_or_null(matrix: np.ndarray) -> list[np.ndarray | None]:
     return [row if finite else None for row, finite in zip(matrix, answered(matrix), strict=True)]
 
 
-def scoring_udf(folder: Path, precision: Precision, stage: Stage) -> Callable[..., Column]:
+def _timed_scores(model: StageModel, queries: pd.Series, products: pd.Series) -> tuple["Scores", float]:
+    """Also gives the seconds for one pair, without the loading."""
+    from relcascade.models.scorer import resident_scorer  # The driver never loads torch.
+
+    task = TaskContext.get()
+    gpu = task.resources().get("gpu") if task else None
+    scorer = resident_scorer(model, gpu.addresses if gpu else ())
+    start = time.perf_counter()
+    scores = scorer.score(queries.tolist(), products.tolist())
+    return scores, (time.perf_counter() - start) / max(len(queries), 1)
+
+
+def scoring_udf(model: StageModel) -> Callable[..., Column]:
     """(normalized query, product text) to a score. `probabilities` is null unless all are finite."""
 
     def score(batches: Iterator[tuple[pd.Series, pd.Series]]) -> Iterator[pd.DataFrame]:
-        from relcascade.models.scorer import resident_scorer  # The driver never loads torch.
-
-        task = TaskContext.get()
-        gpu = task.resources().get("gpu") if task else None
         for queries, products in batches:
-            scorer = resident_scorer(folder, precision, stage, gpu.addresses if gpu else ())
-            start = time.perf_counter()
-            scores = scorer.score(queries.tolist(), products.tolist())
-            seconds = (time.perf_counter() - start) / max(len(queries), 1)
+            scores, seconds = _timed_scores(model, queries, products)
             probabilities = _rows_or_null(scores.probabilities)
             yield pd.DataFrame({"probabilities": probabilities, "truncated": scores.truncated, "seconds": seconds})
 
     # Otherwise Spark may copy the call into a later filter, and score rows twice.
     return F.pandas_udf(score, _SCORE).asNondeterministic()  # type: ignore[call-overload]
+
+
+def timing_udf(model: StageModel) -> Callable[..., Column]:
+    """Seconds for one pair: the best of a few rounds, since warming up and other work only ever add time."""
+
+    def measure(queries: pd.Series, products: pd.Series) -> pd.Series:
+        best = min(_timed_scores(model, queries, products)[1] for _ in range(_TIMING_ROUNDS))
+        return pd.Series(best, queries.index)
+
+    return F.pandas_udf(measure, "double")  # type: ignore[call-overload]
 
 
 def routing_udf(policy: Policy, grades: int) -> Callable[..., Column]:
@@ -49,6 +69,7 @@ def routing_udf(policy: Policy, grades: int) -> Callable[..., Column]:
         return pd.DataFrame(
             {
                 "outcome": decisions.outcome,
+                "signal": decisions.signal.astype(np.float32),
                 "grade": pd.Series(decisions.grade, dtype="Int32").where(answered(decisions.calibrated)),
                 "confidence": decisions.confidence.astype(np.float32),
                 "calibrated": _rows_or_null(decisions.calibrated.astype(np.float32)),

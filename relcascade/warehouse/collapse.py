@@ -29,7 +29,7 @@ def _catalogue(log: DataFrame, products: DataFrame, template: Template, key: lis
 
 def inspect_rows(log: DataFrame, products: DataFrame, template: Template) -> DataFrame:
     """One row per log row, with its model input and the `reason` to reject it, or null."""
-    key = [name for name in ("locale", "product_id") if name in products.columns]
+    key = ["locale", "product_id"] if "locale" in products.columns else ["product_id"]
     rows = log.withColumn("normalized_query", normalized("query"))
     rows = rows.join(_catalogue(log, products, template, key), key, "left")
     reason = (

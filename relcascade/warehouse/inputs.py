@@ -9,7 +9,7 @@ from relcascade.models import text
 
 
 def normalized(query: str) -> Column:
-    return F.arrow_udf(text.normalize_query, "string")(F.col(query))
+    return F.arrow_udf(text.normalize_query, "string")(F.col(query))  # type: ignore[call-overload]
 
 
 def product_text(template: Template, fields: str) -> Column:
@@ -18,7 +18,8 @@ def product_text(template: Template, fields: str) -> Column:
     def fill(*columns: pa.Array) -> pa.Array:
         return text.product_text(template, dict(zip(template.fields, columns, strict=True)))
 
-    return F.arrow_udf(fill, "string")(*(F.try_element_at(fields, F.lit(name)) for name in template.fields))
+    udf = F.arrow_udf(fill, "string")  # type: ignore[call-overload]
+    return udf(*(F.try_element_at(fields, F.lit(name)) for name in template.fields))
 
 
 def input_key() -> Column:

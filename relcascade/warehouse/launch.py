@@ -44,6 +44,11 @@ def launch_conf(settings: Settings, master: str, stages: Sequence[Stage] = ()) -
     return {key: str(value).lower() if isinstance(value, bool) else str(value) for key, value in conf.items()}
 
 
+def launch_environment(master: str) -> dict[str, str]:
+    """On one machine, workers run this very Python and nothing listens beyond loopback."""
+    return {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"} if master.startswith("local") else {}
+
+
 def require_java() -> None:
     fix = f"Install Java {_MIN_JAVA} or newer, and put it on PATH or point JAVA_HOME at it."
     home = os.environ.get("JAVA_HOME")

@@ -1,7 +1,6 @@
 """Starting Spark, and attaching the Iceberg catalog to it."""
 
 import os
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -12,7 +11,7 @@ from pyspark.sql import SparkSession
 
 from relcascade.config import Settings, Stage
 from relcascade.errors import UserError
-from relcascade.warehouse.launch import is_local, launch_conf, require_java
+from relcascade.warehouse.launch import is_local, launch_conf, launch_environment, require_java
 
 _EMBEDDED_CATALOG = "relcascade"
 
@@ -21,9 +20,7 @@ def start_spark(settings: Settings, stages: Sequence[Stage] = ()) -> SparkSessio
     """A session for a command. The JVM's own output goes to a file in the logs folder."""
     require_java()
     builder = SparkSession.builder.appName("relcascade").master(settings.spark.master)
-    if settings.spark.master.startswith("local"):
-        os.environ["PYSPARK_PYTHON"] = sys.executable
-        os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
+    os.environ.update(launch_environment(settings.spark.master))
     log = Path(settings.storage.logs, f"spark-{datetime.now(UTC):%Y-%m-%d}.log")
     try:
         with _children_write_to(log):
@@ -54,7 +51,7 @@ def _children_write_to(log: Path) -> Iterator[None]:
 def attach_catalog(spark: SparkSession, settings: Settings) -> str:
     """Sets the session's SQL properties and returns the name of the catalog that holds the tables."""
     conf = {"spark.sql.session.timeZone": settings.sources.time_zone}
-    if is_local(spark.sparkContext.master):
+    if is_local(spark.sparkContext.master or ""):
         conf["spark.sql.shuffle.partitions"] = str(4 * spark.sparkContext.defaultParallelism)
     if settings.storage.catalog is None:
         conf |= _embedded_catalog(Path(settings.storage.warehouse))

@@ -108,6 +108,7 @@ DECISIONS = Table(
         INPUT_KEY,
         Column("probabilities", "array<float>", "The raw probabilities used; null if the model gave none."),
         Column("outcome", "string", "`accepted`, `deferred`, `voted` or `unscorable`."),
+        Column("signal", "float", "What the rule compared with its threshold: predicted gain, or confidence."),
         Column("grade", "int", "The answer so far; final where accepted or voted."),
         Column("confidence", "float", "The calibrated chance that the grade is right."),
         Column("calibrated", "array<float>", "The calibrated chance of each grade."),

@@ -1,25 +1,35 @@
 import logging
+import re
 
+import numpy as np
+import pandas as pd
 import pytest
 import torch
 from safetensors.torch import load_file
+from transformers import AutoModelForSequenceClassification
 
 from relcascade.config import Stage
 from relcascade.errors import UserError
 from relcascade.models import finetune as module
 from relcascade.models.finetune import finetune
 from relcascade.models.scorer import Scorer
-from tests.kit import colour_examples, make_settings, tiny_model
+from tests.kit import WORDS, colour_examples, make_settings, tiny_model
 
 EXAMPLES = colour_examples()
 
 
 @pytest.fixture
 def train(tmp_path):
-    def run(architecture, name="s", layers=None, processes=None, **training):
+    def run(architecture, name="s", layers=None, marks=False, processes=None, **training):
         base = tmp_path / architecture
         model = str(base) if base.exists() else tiny_model(base, architecture)
-        stage = Stage(name=name, model=model, layers=layers, training={"epochs": 2, "learning_rate": 1e-2} | training)
+        stage = Stage(
+            name=name,
+            model=model,
+            layers=layers,
+            match_marks=marks,
+            training={"epochs": 2, "learning_rate": 1e-2} | training,
+        )
         finetune(make_settings(tmp_path), stage, EXAMPLES, tmp_path / name, processes)
         return load_file(tmp_path / name / "model.safetensors")
 
@@ -63,10 +73,41 @@ def test_an_interrupted_training_resumes_to_the_same_weights(train, architecture
     assert not list(tmp_path.glob(".s-*"))
 
 
+@pytest.mark.parametrize("architecture", ["bert", "deberta-v2", "modernbert", "gemma"])
+def test_a_list_of_layers_keeps_those_layers(tmp_path, architecture):
+    model = tiny_model(tmp_path / "base", architecture, layers=4)
+    stage = Stage(name="s", model=model, layers=[1, 4], training={"learning_rate": 1e-12})
+    finetune(make_settings(tmp_path), stage, EXAMPLES, tmp_path / "s")
+    cut = AutoModelForSequenceClassification.from_pretrained(tmp_path / "s").base_model.state_dict()
+    base = load_file(tmp_path / "base" / "model.safetensors")
+    second = [name for name in cut if re.search(r"layers?\.1\.", name)]
+    assert second
+    for name in second:
+        torch.testing.assert_close(cut[name], base[name.replace(".1.", ".3.")])
+
+
+def test_match_marks_teach_matching_and_need_segment_embeddings(train, tmp_path):
+    words = np.random.default_rng(0).choice(WORDS[:34], (400, 2))
+    words[::2, 1] = words[::2, 0]
+    matching = (words[:, 0] == words[:, 1]).astype(int)
+    examples = pd.DataFrame({"query": words[:, 0], "product_text": words[:, 1], "target": list(np.eye(5)[matching])})
+    training = {"epochs": 6, "learning_rate": 1e-2}
+    stage = Stage(name="s", model=tiny_model(tmp_path / "base", "bert"), match_marks=True, training=training)
+    finetune(make_settings(tmp_path), stage, examples, tmp_path / "s")
+    unseen = Scorer(tmp_path / "s").score(["poison", "poison"], ["poison", "relevance"])
+    assert unseen.probabilities.argmax(axis=1).tolist() == [1, 0]
+    with pytest.raises(UserError, match="two segment embeddings"):
+        train("llama", marks=True)
+
+
 def test_an_up_to_date_stage_is_not_trained_again(tmp_path):
     stage, settings = Stage(name="s", model=tiny_model(tmp_path / "base", "bert")), make_settings(tmp_path)
     trainings = [finetune(settings, stage, rows, tmp_path / "s") for rows in (EXAMPLES, EXAMPLES, EXAMPLES[1:])]
     assert trainings == [True, False, True]
+    taught = [
+        finetune(settings, stage, EXAMPLES, tmp_path / "s", taught=rows) for rows in (EXAMPLES[9:], EXAMPLES[9:], None)
+    ]
+    assert taught == [True, False, False]
 
 
 @pytest.mark.slow

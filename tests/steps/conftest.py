@@ -66,7 +66,7 @@ class Shop:
         )
         releases = Releases(self.settings.storage.releases)
         release = releases.add(draft, self.models)
-        releases.make_live(release)
+        releases.promote(release)
         return release
 
     def table(self, table, **where):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from pyspark.sql import functions as F
 
-from relcascade.cascade.policy import Policy, route
+from relcascade.cascade.policy import Policy
 from relcascade.errors import UserError
 from relcascade.exchange.results import Format
 from relcascade.models.scorer import Scorer
@@ -16,7 +16,7 @@ from relcascade.steps.day import run_day
 from relcascade.steps.extract import extract
 from relcascade.steps.publish import publish
 from relcascade.steps.query import print_query
-from relcascade.steps.score import score_stage
+from relcascade.steps.stage import score_stage
 from relcascade.warehouse import published
 from relcascade.warehouse.lasting import QUALITY_CHECKS, STAGE_SCORES
 from relcascade.warehouse.run import new_run_id
@@ -77,7 +77,7 @@ def test_labels_are_those_of_the_policy_outside_spark(shop):
     labels = shop.table(published.LABELS, day=FIRST)
     texts = labels["query"].tolist(), [TITLES[product].strip() for product in labels["product_id"]]
     probabilities = np.stack([Scorer(folder).score(*texts).probabilities for folder in shop.models.values()], axis=1)
-    routed = route(Policy.model_validate(shop.live.policy), probabilities.astype(float))
+    routed = Policy.model_validate(shop.live.policy).route(probabilities.astype(float))
     exits = np.where(routed.outcome == "voted", "vote", np.array(list(shop.models))[routed.depth - 1])
     assert len(labels) == 8 * 14
     assert set(exits) == {"encoder", "middle", "large", "vote"}

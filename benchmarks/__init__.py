@@ -1,0 +1,1 @@
+"""Measurements on public data. docs/measurements.md holds their results."""

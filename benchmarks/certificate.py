@@ -1,0 +1,51 @@
+"""How often the certificate's promise fails, where the truth is known.
+
+The file's queries are taken as the whole population. Each trial draws labels from it, certifies a policy, and
+measures that policy on all of it.
+
+python -m benchmarks.certificate --probabilities ../shared/data/homedepot/probabilities.parquet
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from relcascade.cascade.certificate import certified_policy
+from relcascade.cascade.folds import label
+from relcascade.cascade.sample import Sample
+from relcascade.config import Routing
+from relcascade.exchange.probabilities import read_probabilities
+
+
+def draw(population: Sample, pairs: int, rng: np.random.Generator) -> Sample:
+    """About `pairs` labels of whole queries, with replacement. A query that is drawn twice counts as two."""
+    members = list(pd.Series(population.queries).groupby(population.queries).indices.values())
+    drawn = [members[q] for q in rng.integers(len(members), size=round(pairs * len(members) / len(population)))]
+    sample = population.take(np.concatenate(drawn))
+    queries = np.repeat(np.arange(len(drawn)), [len(rows) for rows in drawn])
+    return Sample(sample.probabilities, sample.grades, queries, sample.costs)
+
+
+def trials(population: Sample, goal: Routing, labels: int, count: int) -> pd.DataFrame:
+    """`labels` certify; two thirds as many fit, as under the default split."""
+    rows = []
+    for seed in range(count):
+        rng = np.random.default_rng(seed)
+        policy, certificate = certified_policy(
+            draw(population, labels * 2 // 3, rng), draw(population, labels, rng), goal
+        )
+        labelled = label(policy, population)
+        loss = population.largest_right.mean() - (labelled.grade == population.grades).mean()
+        broken = labelled.cost.mean() > goal.cost_budget if goal.cost_budget else loss > goal.margin
+        rows.append({"certified": certificate.passed, "broken": broken, "cost": labelled.cost.mean(), "loss": loss})
+    return pd.DataFrame(rows)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--probabilities", type=Path, required=True)
+    population, _, _ = read_probabilities(parser.parse_args().probabilities, [1, 3, 6])
+    means = {labels: trials(population, Routing(), labels, 200).mean() for labels in (2000, 6500)}
+    print(pd.DataFrame(means).T.round(4).to_string())

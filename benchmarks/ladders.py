@@ -1,0 +1,98 @@
+"""Trains the Home Depot examples' two ladders in one project, and scores them on queries that neither saw."""
+
+import tomllib
+from dataclasses import dataclass, replace
+from datetime import UTC, date, datetime
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.neighbors import NearestNeighbors
+
+from relcascade.cascade.sample import Sample
+from relcascade.config import Settings
+from relcascade.exchange.ratings import read_ratings
+from relcascade.models.text import normalize_query, tidy
+from relcascade.release import Releases
+from relcascade.steps.calibrate import build_release
+from relcascade.steps.extract import extract
+from relcascade.steps.held_out import held_out, probabilities
+from relcascade.steps.human_labels import import_ratings
+from relcascade.steps.train import train
+from relcascade.warehouse.inputs import input_key
+from relcascade.warehouse.run import new_run_id
+from relcascade.warehouse.store import open_warehouse
+from relcascade.warehouse.working import RUNS
+
+_EXAMPLES = Path(__file__).parents[1] / "examples" / "homedepot"
+_DAY = date(2026, 11, 30)
+_RESULTS_FOR_A_QUERY = 12
+
+
+@dataclass(frozen=True)
+class Ladder:
+    held_out: Sample  # queries of labels.csv that no model trained on
+    unseen: Sample  # truth.parquet, which nothing was fitted or picked on
+    seconds: float  # for a pair at the largest stage
+
+
+def _settings(name: str, work: Path) -> Settings:
+    data = tomllib.loads((_EXAMPLES / name).read_text())
+    data["sources"] = {"results": {"path": "log.parquet"}, "products": {"path": "products.parquet"}}
+    return Settings.model_validate(data, context={"folder": work})
+
+
+def _write_generated_log(labels: pd.DataFrame, work: Path) -> None:
+    """The pairs to distil on: TF-IDF results for the labelled queries, from the labelled products.
+
+    The real log can't serve, because its queries are those of the test.
+    """
+    products = labels.assign(title=[text["title"] for text in labels["text"]]).drop_duplicates("product_id")
+    queries = labels["normalized_query"].unique()
+    vectorizer = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 3))
+    index = NearestNeighbors(n_neighbors=_RESULTS_FOR_A_QUERY, metric="cosine")
+    found = index.fit(vectorizer.fit_transform(products["title"])).kneighbors(vectorizer.transform(queries))[1]
+    log = {
+        "day": _DAY,
+        "query": queries.repeat(_RESULTS_FOR_A_QUERY),
+        "product_id": products["product_id"].to_numpy()[found.ravel()],
+        "position": np.tile(np.arange(_RESULTS_FOR_A_QUERY), len(queries)),
+    }
+    pd.DataFrame(log).to_parquet(work / "log.parquet")
+    products[["product_id", "title"]].to_parquet(work / "products.parquet")
+
+
+def train_ladders(data: Path, work: Path) -> dict[str, Settings]:
+    """Whatever is up to date in `work` is kept."""
+    work.mkdir(parents=True, exist_ok=True)
+    plain, distilled = _settings("relcascade.toml", work), _settings("distilled.toml", work)
+    import_id, labels = read_ratings(data / "labels.csv", plain, None, datetime.now(UTC))
+    with open_warehouse(plain) as warehouse:
+        import_ratings(warehouse, import_id, labels)
+    train(plain, partial(open_warehouse, plain), plain.stages)
+    with open_warehouse(plain) as warehouse:
+        if warehouse.read(RUNS, day=_DAY).isEmpty():
+            _write_generated_log(labels, work)
+            releases = Releases(plain.storage.releases)
+            release = releases.load(releases.names()[0]) if releases.names() else build_release(warehouse)
+            extract(warehouse, release, _DAY, new_run_id())
+    train(distilled, partial(open_warehouse, distilled), distilled.stages, distill=True)
+    return {"plain": plain, "distilled": distilled}
+
+
+def score_ladder(settings: Settings, truth: pd.DataFrame) -> Ladder:
+    queries = normalize_query(pa.array(truth["query"]))
+    texts = pa.table({"normalized_query": queries, "product_text": tidy(pa.array(truth["product_title"]))})
+    with open_warehouse(settings) as warehouse:
+        labels = held_out(warehouse)
+        keyed = warehouse.spark.createDataFrame(texts).withColumn("input_key", input_key()).toArrow().to_pandas()
+        inputs = keyed.rename(columns={"normalized_query": "query"})
+        distinct = inputs.drop_duplicates("input_key")
+        scored = probabilities(warehouse, labels.models, distinct)
+    rows = pd.Index(distinct["input_key"]).get_indexer(inputs["input_key"])
+    numbers = pd.factorize(inputs["query"])[0]
+    unseen = replace(labels.sample, probabilities=scored[rows], grades=truth["grade"].to_numpy(), queries=numbers)
+    return Ladder(labels.sample, unseen, labels.seconds[-1])

@@ -1,0 +1,11 @@
+"""Builds a release, and promotes it if it passes against the live one."""
+
+from relcascade.report.words import describe_release
+from relcascade.steps.calibrate import build_release, promote_if_it_passes
+from relcascade.steps.job import spark_job
+
+if __name__ == "__main__":
+    with spark_job() as (warehouse, _):
+        candidate = build_release(warehouse)
+        print(describe_release(candidate), flush=True)
+        promote_if_it_passes(warehouse, candidate)

@@ -1,0 +1,37 @@
+"""From the settings and held-out labels to a policy."""
+
+from collections.abc import Sequence
+
+from relcascade.cascade.certificate import Certificate, certified_policy, certify_one
+from relcascade.cascade.fitting import Method, fit_calibrators, fit_pools, per_class_isotonic
+from relcascade.cascade.policy import Policy
+from relcascade.cascade.rules import PaperRule
+from relcascade.cascade.sample import Sample
+from relcascade.cascade.thresholds import cheapest, paper_thresholds, sweep
+from relcascade.config import Routing
+
+
+def paper_policy(
+    fit: Sample, tune: Sample, margin: float, fixed: Sequence[float | None], method: Method = per_class_isotonic
+) -> Policy:
+    """Thresholds that are not fixed are the cheapest that keep half the margin on `tune`.
+
+    Half, because the cheapest point that passes on a sample is likely to have been lucky there.
+    """
+    calibrators = fit_calibrators(fit, method)
+    point = cheapest(sweep(tune, calibrators, fixed), tune.largest_right.mean() - margin / 2)
+    rule = PaperRule(calibrators=calibrators, thresholds=point.thresholds)
+    return Policy(stages=tuple(range(len(fit.costs))), pools=fit_pools(fit), rule=rule)
+
+
+def choose_policy(
+    fit: Sample, certify: Sample, routing: Routing, thresholds: Sequence[float | None]
+) -> tuple[Policy, Certificate | None]:
+    """There is no certificate for tuned thresholds: the queries that picked them can't also vouch for them."""
+    if routing.policy is None and all(threshold is None for threshold in thresholds):
+        return certified_policy(fit, certify, routing)
+    if routing.policy == "paper_fixed":
+        papers = paper_thresholds(len(thresholds))
+        thresholds = [paper if own is None else own for own, paper in zip(thresholds, papers, strict=True)]
+    policy = paper_policy(fit, certify, routing.margin, thresholds)
+    return policy, None if None in thresholds else certify_one(policy, certify, routing)

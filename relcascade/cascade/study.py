@@ -1,0 +1,185 @@
+"""The paper's study, redone on a user's labels. docs/evaluation.md describes the result's layout."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from relcascade.cascade.bounds import p_value
+from relcascade.cascade.certificate import certified_policy
+from relcascade.cascade.choice import paper_policy
+from relcascade.cascade.figures import Bootstrap, Figures, describe, reliability, with_intervals
+from relcascade.cascade.fitting import METHODS
+from relcascade.cascade.folds import FOLDS, Labelled, label_unseen, make_folds, stitch
+from relcascade.cascade.frontier import candidates, frontier, largest_alone
+from relcascade.cascade.policy import Policy
+from relcascade.cascade.rules import PaperRule
+from relcascade.cascade.sample import Sample
+from relcascade.cascade.thresholds import paper_thresholds
+from relcascade.config import Routing, Split
+from relcascade.errors import UserError
+
+MIN_QUERIES = 50
+_SWEPT_THRESHOLDS = np.linspace(0.2, 0.95, 16).round(2)
+_MOST_SLICE_VALUES = 20
+
+
+class Study:
+    def __init__(self, sample: Sample, stages: Sequence[str], goal: Routing, split: Split) -> None:
+        if sample.query_count < MIN_QUERIES:
+            raise UserError(
+                f"An evaluation needs labels for at least {MIN_QUERIES} held-out queries and has "
+                f"{sample.query_count}. Label more queries."
+            )
+        if len(absent := np.setdiff1d(np.arange(sample.probabilities.shape[2]), sample.grades)):
+            raise UserError(
+                f"No held-out label has the grade {', '.join(map(str, absent))}, so its quality can't be measured. "
+                "Add labels with that grade, or check that grades count from 0."
+            )
+        self._sample, self._stages, self._goal = sample, list(stages), goal
+        self._folds = make_folds(sample, split)
+        self._bootstrap = Bootstrap(sample.grades, sample.queries, sample.probabilities.shape[2])
+
+    def run(self, slices: Mapping[str, np.ndarray], untuned: np.ndarray | None = None) -> Figures:
+        """`untuned` holds features of each pair from the largest model as it was before fine-tuning."""
+        sample, folds, free = self._sample, self._folds, [None] * len(self._stages)
+        tuned = {
+            name: [paper_policy(fold.fit, fold.certify, self._goal.margin, free, method) for fold in folds]
+            for name, method in METHODS.items()
+        }
+        certified = [certified_policy(fold.fit, fold.certify, self._goal) for fold in folds]
+        policies = {
+            "largest": [largest_alone(fold.fit) for fold in folds],
+            "paper_fixed": _with_thresholds(tuned["per_class_isotonic"], paper_thresholds(len(free))),
+            "paper_tuned": tuned["per_class_isotonic"],
+            "default": [policy for policy, _ in certified],
+        }
+        result: Figures = {
+            "pairs": len(sample),
+            "queries": sample.query_count,
+            "folds": FOLDS,
+            "costs": dict(zip(self._stages, sample.costs.tolist(), strict=True)),
+            "baselines": self._baselines(untuned),
+            "models": {name: self._model(number, slices) for number, name in enumerate(self._stages)},
+            "calibration": self._calibration(tuned),
+            "policies": {name: self._policy(each, slices) for name, each in policies.items()},
+            "sweep": [
+                {
+                    "threshold": threshold,
+                    **self._point(_with_thresholds(policies["paper_tuned"], [threshold] * len(free))),
+                }
+                for threshold in _SWEPT_THRESHOLDS.tolist()
+            ],
+            "frontier": self._frontier(),
+        }
+        result["policies"]["default"]["certificates"] = [certificate.model_dump() for _, certificate in certified]
+        return result | {"ablation": _ablation(result)}
+
+    def _label(self, policies: Sequence[Policy]) -> Labelled:
+        return label_unseen(self._sample, self._folds, policies)
+
+    def _point(self, policies: Sequence[Policy]) -> Figures:
+        labelled, mean = self._label(policies), self._bootstrap.mean
+        return with_intervals(
+            {"accuracy": mean(labelled.grade == self._sample.grades), "relative_cost": mean(labelled.cost)}
+        )
+
+    def _policy(self, policies: Sequence[Policy], slices: Mapping[str, np.ndarray]) -> Figures:
+        labelled = self._label(policies)
+        return describe(labelled, self._sample, self._stages, self._bootstrap) | {
+            "slices": self._by(slices, labelled.grade)
+        }
+
+    def _by(self, slices: Mapping[str, np.ndarray], grades: np.ndarray) -> Figures:
+        figures = {}
+        for name, values in slices.items():
+            distinct, counts = np.unique(values, return_counts=True)
+            commonest = np.sort(distinct[np.argsort(-counts, kind="stable")[:_MOST_SLICE_VALUES]])
+            figures[name] = {str(value): self._bootstrap.agreement(grades, values == value) for value in commonest}
+        return figures
+
+    def _model(self, stage: int, slices: Mapping[str, np.ndarray]) -> Figures:
+        probabilities = self._sample.probabilities[:, stage]
+        grades, top = probabilities.argmax(axis=1), probabilities.max(axis=1)
+        right = grades == self._sample.grades
+        return {
+            **self._bootstrap.agreement(grades),
+            **with_intervals({"ece": self._bootstrap.ece(top, right)}),
+            "relative_cost": float(self._sample.costs[stage]),
+            "reliability": reliability(top, right),
+            "slices": self._by(slices, grades),
+        }
+
+    def _baselines(self, untuned: np.ndarray | None) -> Figures:
+        truth, folds = self._sample.grades, self._folds
+        commonest = [np.full(fold.unseen.sum(), np.bincount(truth[~fold.unseen]).argmax()) for fold in folds]
+        baselines = {"commonest_grade": self._bootstrap.agreement(stitch(folds, commonest)) | {"relative_cost": 0.0}}
+        if untuned is not None:
+            probe = make_pipeline(StandardScaler(), LogisticRegression(C=0.003, max_iter=500))
+            parts = [probe.fit(untuned[~f.unseen], truth[~f.unseen]).predict(untuned[f.unseen]) for f in folds]
+            baselines["untuned"] = self._bootstrap.agreement(stitch(folds, parts)) | {"relative_cost": 1.0}
+        return baselines
+
+    def _calibration(self, tuned: Mapping[str, Sequence[Policy]]) -> Figures:
+        """The paper's rule under each method, with thresholds tuned for that method."""
+        truth, bootstrap = self._sample.grades, self._bootstrap
+        labelled = {name: self._label(policies) for name, policies in tuned.items()}
+        right = {name: each.grade == truth for name, each in labelled.items()}
+        figures = {}
+        for name, each in labelled.items():
+            rival = max((other for other in right if other != name), key=lambda other: right[other].mean())
+            lead = right[name].astype(float) - right[rival]
+            confidence = self._method_confidence(tuned[name], each)
+            draws = {"ece": bootstrap.ece(confidence, right[name]), "relative_cost": bootstrap.mean(each.cost)}
+            figures[name] = {
+                **bootstrap.agreement(each.grade),
+                **with_intervals(draws | {"difference": bootstrap.mean(lead)}),
+                "best_rival": rival,
+                "p_value": p_value(lead, self._sample.queries),
+                "reliability": reliability(confidence, right[name]),
+                "at_paper_thresholds": self._point(_with_thresholds(tuned[name], paper_thresholds(len(self._stages)))),
+            }
+        return figures
+
+    def _method_confidence(self, policies: Sequence[Policy], labelled: Labelled) -> np.ndarray:
+        """The method's own confidence at the deciding stage; for a vote, its mean over the winning side."""
+        parts = []
+        for fold, policy in zip(self._folds, policies, strict=True):
+            assert isinstance(policy.rule, PaperRule)
+            stages = self._sample.probabilities[fold.unseen].swapaxes(0, 1)
+            parts.append(
+                np.stack([each(stage) for each, stage in zip(policy.rule.calibrators, stages, strict=True)], 1)
+            )
+        voters = self._sample.probabilities.argmax(axis=2) == labelled.grade[:, None]
+        deciding = np.where(labelled.exit[:, None] < 0, voters, np.arange(len(self._stages)) == labelled.exit[:, None])
+        return np.average(stitch(self._folds, parts), axis=1, weights=deciding)
+
+    def _frontier(self) -> list[Figures]:
+        """What the gain rule gives at each budget, without a certificate."""
+        fronts = [frontier(candidates(fold.fit), lambda candidate: candidate.difference) for fold in self._folds]
+        budgets = np.geomspace(self._sample.costs.min(), max(front[-1].cost for front in fronts), 16)
+        return [
+            self._point([min(front, key=lambda candidate: abs(candidate.cost - budget)).policy for front in fronts])
+            for budget in budgets
+        ]
+
+
+def _with_thresholds(policies: Sequence[Policy], thresholds: Sequence[float]) -> list[Policy]:
+    rules = [policy.rule.model_copy(update={"thresholds": tuple(thresholds)}) for policy in policies]
+    return [policy.model_copy(update={"rule": rule}) for policy, rule in zip(policies, rules, strict=True)]
+
+
+def _ablation(result: Figures) -> Figures:
+    """Each step adds one thing to the step before."""
+    baseline = "untuned" if "untuned" in result["baselines"] else "commonest_grade"
+    steps = {
+        baseline: result["baselines"][baseline],
+        "fine_tuning": result["policies"]["largest"],
+        "cascade": result["calibration"]["none"],
+        "calibration": result["calibration"]["per_class_isotonic"],
+        "certified_gain_rule": result["policies"]["default"],
+    }
+    kept = ("accuracy", "accuracy_interval", "relative_cost")
+    return {name: {key: figures[key] for key in kept} for name, figures in steps.items()}

@@ -1,0 +1,1 @@
+"""Results, drawn and worded for people."""

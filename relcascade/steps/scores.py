@@ -1,0 +1,65 @@
+"""Getting a model's probabilities: from `stage_scores` where it has them, and from the executors where not."""
+
+import logging
+import math
+from datetime import UTC, datetime, timedelta
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from relcascade.config import Stage
+from relcascade.models.card import StageModel
+from relcascade.steps.udfs import scoring_udf
+from relcascade.warehouse.lasting import STAGE_SCORES
+from relcascade.warehouse.launch import is_local
+from relcascade.warehouse.store import Warehouse
+
+log = logging.getLogger(__name__)
+
+INPUT = ("input_key", "normalized_query", "product_text")
+_ROWS_IN_A_TASK = 5000
+
+
+def scores_for(warehouse: Warehouse, model: StageModel, inputs: DataFrame, run_id: str) -> DataFrame:
+    """One committed score for each of the distinct `inputs`, except those that the model can't answer."""
+    # Older scores are ignored, so that a long history does not slow a day.
+    since = datetime.now(UTC) - timedelta(days=warehouse.settings.scoring.cache_days)
+
+    def cached() -> DataFrame:
+        scores = warehouse.read_frozen(STAGE_SCORES)
+        return scores.where((F.col("model_version") == model.version) & (F.col("scored_at") >= F.lit(since)))
+
+    missing = inputs.select(*INPUT).join(cached(), "input_key", "left_anti").persist()
+    try:
+        _score(warehouse, model, missing, run_id)
+    finally:
+        missing.unpersist()
+    # Where concurrent runs scored a key twice, every reader picks the same row.
+    earliest = F.min(F.struct("scored_at", "run_id", "probabilities", "truncated", "seconds"))
+    wanted = cached().join(inputs.select("input_key"), "input_key", "left_semi")
+    return wanted.groupBy("input_key").agg(earliest.alias("score")).select("input_key", "score.*")
+
+
+def _score(warehouse: Warehouse, model: StageModel, inputs: DataFrame, run_id: str) -> None:
+    """Each chunk is one commit, so a retry pays again for one chunk at most."""
+    count = inputs.count()
+    chunks = math.ceil(count / warehouse.settings.scoring.chunk_rows)
+    score = scoring_udf(model)("normalized_query", "product_text")
+    stamp = {"model_version": F.lit(model.version), "run_id": F.lit(run_id), "scored_at": F.current_timestamp()}
+    for chunk in range(chunks):
+        log.info("Stage %s: scoring %s inputs, chunk %d of %d", model.stage.name, f"{count:,}", chunk + 1, chunks)
+        rows = inputs.where(F.pmod(F.xxhash64("normalized_query"), F.lit(chunks)) == chunk)
+        # An explicit number, or adaptive execution folds a day of short rows into one task.
+        rows = rows.repartition(_tasks(warehouse, model.stage, count // chunks), "normalized_query")
+        scores = rows.select("input_key", score.alias("score")).select("input_key", "score.*")
+        warehouse.append(STAGE_SCORES, scores.where(F.col("probabilities").isNotNull()).withColumns(stamp))
+
+
+def _tasks(warehouse: Warehouse, stage: Stage, rows: int) -> int:
+    context = warehouse.spark.sparkContext
+    if stage.spark.tasks:
+        return stage.spark.tasks
+    if is_local(context.master or ""):  # Without a cluster manager, every task would take the same GPU.
+        return 1 if stage.spark.gpus else context.defaultParallelism
+    # Executors may still be joining, so the cores seen so far are only a floor.
+    return max(context.defaultParallelism, rows // _ROWS_IN_A_TASK)

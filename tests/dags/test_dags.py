@@ -1,0 +1,88 @@
+import json
+import subprocess
+import sys
+from datetime import UTC, date, datetime
+from types import SimpleNamespace
+
+import pytest
+
+from relcascade.cli.project import Preset, init
+from relcascade.demo.airflow import airflow_environment
+from relcascade.errors import UserError
+from tests.kit import make_settings
+
+PARSE = """
+import json, sys
+sys.path[:0] = ["dags", "plugins"]
+import relcascade_daily, relcascade_release
+def describe(task):
+    return {
+        "after": sorted(task.upstream_task_ids), "outlets": [asset.name for asset in task.outlets],
+        "retry": [task.retries, type(task.retry_policy).__name__], "scores": list(getattr(task, "scores", ())),
+    }
+dags = {m.dag.dag_id: {task.task_id: describe(task) for task in m.dag.tasks} for m in (relcascade_daily, relcascade_release)}
+print(json.dumps({"heavy": sorted({"torch", "pyspark", "sklearn"} & set(sys.modules)), **dags}))
+"""
+
+
+@pytest.fixture(scope="module")
+def parsed(tmp_path_factory, pytestconfig):
+    project = tmp_path_factory.mktemp("project")
+    init(project, Preset.paper)
+    command, environment = [sys.executable, "-c", PARSE], airflow_environment(project)
+    done = subprocess.run(command, env=environment, cwd=pytestconfig.rootpath, capture_output=True, check=True)
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+@pytest.fixture(autouse=True)
+def private_airflow(tmp_path, monkeypatch):
+    monkeypatch.setenv("AIRFLOW_HOME", str(tmp_path))
+
+
+def test_the_day_is_a_chain_with_one_task_a_stage_and_only_those_take_gpus(parsed):
+    tasks = parsed["relcascade_daily"]
+    order = ["wait_for_source", "extract", "score_deberta", "score_gemma", "score_llama", "publish"]
+    assert [tasks[name]["after"] for name in order] == [[], *([name] for name in order[:-1])]
+    assert [tasks[name]["scores"] for name in order] == [[], [], ["deberta"], ["gemma"], ["llama"], []]
+
+
+def test_published_tables_are_assets(parsed):
+    tables = "labels routing_attribution query_ndcg daily_ndcg training_data root_causes published_days quality_checks"
+    assert parsed["relcascade_daily"]["publish"]["outlets"] == [f"relcascade.{name}" for name in tables.split()]
+
+
+def test_every_task_has_the_retry_policy_and_parsing_loads_nothing_heavy(parsed):
+    tasks = [*parsed["relcascade_daily"].values(), *parsed["relcascade_release"].values()]
+    assert {tuple(task["retry"]) for task in tasks} == {(2, "RetryUnlessUserError")}
+    assert parsed["heavy"] == []
+
+
+@pytest.mark.parametrize(
+    ("chosen", "logical_date", "day"),
+    [(None, datetime(2026, 3, 4, tzinfo=UTC), 4), ("2026-03-02", datetime(2026, 3, 4, tzinfo=UTC), 2), (None, None, 8)],
+)
+def test_a_run_labels_the_day_that_the_user_means(chosen, logical_date, day):
+    from relcascade_day import run_day
+
+    run = SimpleNamespace(logical_date=logical_date, run_after=datetime(2026, 3, 9, 15, tzinfo=UTC))
+    assert run_day({"params": {"day": chosen}, "dag_run": run}) == date(2026, 3, day)
+
+
+def test_a_day_is_complete_after_midnight_in_the_sources_zone(tmp_path):
+    from relcascade_day import complete_at
+
+    sources = {"results": {"table": "a"}, "products": {"table": "b"}, "time_zone": "America/Chicago"}
+    assert complete_at(date(2026, 1, 1), make_settings(tmp_path, sources=sources)) == datetime(
+        2026, 1, 2, 8, tzinfo=UTC
+    )
+
+
+def test_bad_data_is_not_retried_and_other_failures_are():
+    from relcascade_retry import RetryUnlessUserError
+
+    errors = [UserError("no"), RuntimeError("Error code is: 78."), RuntimeError("Error code is: 1.")]
+    assert [RetryUnlessUserError().evaluate(error, 1, 2).action.value for error in errors] == [
+        "fail",
+        "fail",
+        "default",
+    ]
