@@ -1,3 +1,4 @@
+import logging
 import os
 
 import pytest
@@ -7,6 +8,7 @@ from tests.kit import make_settings
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")
+logging.getLogger("py4j").setLevel(logging.WARNING)  # Importing Airflow would let it log after pytest has ended.
 
 
 def pytest_collection_modifyitems(items):

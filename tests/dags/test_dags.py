@@ -20,7 +20,8 @@ def describe(task):
         "after": sorted(task.upstream_task_ids), "outlets": [asset.name for asset in task.outlets],
         "retry": [task.retries, type(task.retry_policy).__name__], "scores": list(getattr(task, "scores", ())),
     }
-dags = {m.dag.dag_id: {task.task_id: describe(task) for task in m.dag.tasks} for m in (relcascade_daily, relcascade_release)}
+modules = relcascade_daily, relcascade_release
+dags = {module.dag.dag_id: {task.task_id: describe(task) for task in module.dag.tasks} for module in modules}
 print(json.dumps({"heavy": sorted({"torch", "pyspark", "sklearn"} & set(sys.modules)), **dags}))
 """
 

@@ -45,9 +45,10 @@ def folder(tmp_path_factory):
 def project(folder, new_warehouse):
     def open_with(learning_rate=1e-2, **sections):
         training = {"epochs": 4, "learning_rate": learning_rate}
+        one_by_one = {"batch_tokens": 1}  # So that the large stage is measurably the costlier one.
         stages = [
             {"name": "small", "model": "./base", "layers": 1},
-            {"name": "large", "model": "./base", "match_marks": True, "training": training},
+            {"name": "large", "model": "./base", "match_marks": True, "training": training, "spark": one_by_one},
         ]
         sources = {"results": {"path": "search_log.parquet"}, "products": {"path": "products.parquet"}}
         return new_warehouse(make_settings(folder, stages=stages, sources=sources, **sections))
