@@ -1,4 +1,4 @@
-"""Recalibrates on the latest labels each quarter, and promotes the candidate if it passes against the live release.
+"""Each quarter, recalibrates the live release's models on the latest labels, and promotes the result if it passes.
 
 To retrain first, trigger it with `retrain` set to `plain` or `distill`. A candidate that does not pass fails the
 task `calibrate`, and stays in `relcascade release list`.
@@ -16,6 +16,7 @@ from relcascade_spark import SparkJob
 
 settings = load_settings()
 stages = [stage.name for stage in settings.stages]
+retrain = ["--retrain", "{{ params.retrain }}"]
 
 with DAG(
     "relcascade_release",
@@ -34,13 +35,12 @@ with DAG(
             python_callable=lambda params: params["retrain"] != "no",
             ignore_downstream_trigger_rules=False,
         ),
-        SparkJob(
-            task_id="train", job="train", scores=stages[-1:], application_args=["--retrain", "{{ params.retrain }}"]
-        ),
+        SparkJob(task_id="train", job="train", scores=stages[-1:], application_args=retrain),
         SparkJob(
             task_id="calibrate",
             job="calibrate",
             scores=stages,
+            application_args=retrain,
             trigger_rule="none_failed",
             outlets=[Asset(f"{settings.storage.namespace}.{RELEASES.name}", group="table")],
         ),

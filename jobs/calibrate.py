@@ -5,7 +5,7 @@ from relcascade.steps.calibrate import build_release, promote_if_it_passes
 from relcascade.steps.job import spark_job
 
 if __name__ == "__main__":
-    with spark_job() as (warehouse, _):
-        candidate = build_release(warehouse)
+    with spark_job("--retrain") as (warehouse, arguments):
+        candidate = build_release(warehouse, from_live=arguments.retrain == "no")
         print(describe_release(candidate), flush=True)
         promote_if_it_passes(warehouse, candidate)

@@ -1,6 +1,7 @@
 """The typed contents of `relcascade.toml`. docs/settings.md describes each key."""
 
 import os
+import re
 import tomllib
 from pathlib import Path
 from string import Formatter
@@ -63,6 +64,14 @@ class Source(Section):
     format: str = "parquet"
     options: dict[str, str | bool | int] = {}
     day_format: str | None = None
+
+    @field_validator("day_format")
+    @classmethod
+    def _is_a_spark_pattern(cls, pattern: str) -> str:
+        letters = set(re.sub("'.*?'", "", pattern))
+        if not set("yMd") <= letters or {letter for letter in letters if letter.isalpha()} - set("yMdHhmsSaXZz"):
+            raise ValueError("use a Spark pattern with y for the year, M for the month and d for the day: 'yyyyMMdd'")
+        return pattern
 
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:
@@ -149,6 +158,7 @@ class Labels(Section):
     encoding: str | None = None
     split: Split = Split()
     window: PositiveInt = 50_000
+    slices: tuple[str, ...] = ()
 
 
 def template_parts(template: str) -> list[tuple[str, str | None]]:

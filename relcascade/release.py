@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import secrets
 import shutil
 from collections.abc import Mapping
@@ -32,14 +33,23 @@ class Release(Section):
     name: str = ""
     template: Template
     scale: Scale
-    stages: tuple[ReleasedStage, ...]
+    ladder: tuple[ReleasedStage, ...]  # every trained stage, so that a later calibration can choose anew
     policy: dict[str, Any]  # a `cascade.policy.Policy`
     evaluation: dict[str, Any]
     files: dict[str, str] = {}  # SHA-256 by path in the folder
 
     @property
+    def stages(self) -> list[ReleasedStage]:
+        """Those that the policy runs."""
+        return [self.ladder[number] for number in self.policy["stages"]]
+
+    @property
     def stage_names(self) -> list[str]:
         return [stage.name for stage in self.stages]
+
+    @property
+    def certified(self) -> bool:
+        return bool((self.evaluation.get("certificate") or {}).get("passed"))
 
     @property
     def checksum(self) -> str:
@@ -83,8 +93,8 @@ class Releases:
     def add(self, draft: Release, models: Mapping[str, Path]) -> Release:
         """Copies each stage's model in and names the release. It appears whole or not at all."""
         building = self._root / f".building-{secrets.token_hex(4)}"
-        for stage in draft.stage_names:
-            shutil.copytree(models[stage], building / "stages" / stage)
+        for stage in draft.ladder:
+            shutil.copytree(models[stage.name], building / "stages" / stage.name)
         release = draft.model_copy(update={"files": _digests(building)})
         release = release.model_copy(update={"name": f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{release.checksum}"})
         (building / _MANIFEST).write_text(release.model_dump_json(indent=1), encoding="utf-8")
@@ -134,6 +144,16 @@ class Releases:
         if release.name != name or not name.endswith(release.checksum):
             raise _damaged(name, _MANIFEST)
         return release
+
+    def readable(self) -> list[Release]:
+        """One damaged release must not hide the others."""
+        releases = []
+        for name in self.names():
+            try:
+                releases.append(self.load(name))
+            except UserError as error:
+                logging.getLogger(__name__).warning("%s", error)
+        return releases
 
     def verify(self, release: Release) -> None:
         """Reads every file, so call it once a run and not once a task."""

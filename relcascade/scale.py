@@ -13,8 +13,8 @@ _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)")
 
 
 def fold(name: str) -> str:
-    """The form in which typed names are compared: case, spacing, `-` and `_` do not count."""
-    return re.sub(r"[\s_-]+", "", name).casefold()
+    """The form in which typed names are compared: case, spacing, `_` and a `-` after a word do not count."""
+    return re.sub(r"[\s_]+|\b-", "", name).casefold()
 
 
 class Scale(Section):

@@ -33,10 +33,10 @@ def test_relative_paths_start_at_the_settings_file(edited, tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("layers = 2", "layer = 2", r"stages\[1\]: unknown key 'layer'. Did you mean 'layers'\?"),
+        ("layers = [1, 4]", "layer = 2", r"stages\[1\]: unknown key 'layer'. Did you mean 'layers'\?"),
         ("[scale]", "[scales]", "Did you mean 'scale'"),
         ('position = "position"', 'zzz = "a"', "sources.results.columns: .* Choose from: day, query"),
-        ("layers = 2", "layers = 0", r"stages\[1\].layers: give a number of layers"),
+        ("layers = [1, 4]", "layers = [4, 1]", r"stages\[1\].layers: give a number of layers"),
         ('name = "tiny"', 'name = "vote"', "a name of its own"),
         ('name = "tiny"', 'name = "../x"', r"stages\[1\].name"),
         ("# slices = [\"device\"]", 'sql = "SELECT 1"', "exactly one of table, sql and path"),
@@ -44,6 +44,8 @@ def test_relative_paths_start_at_the_settings_file(edited, tmp_path):
         ("# [template]", '[template]\nprompt = "{query} {product}"', "closing text"),
         ("# [template]", '[template]\nproduct = "{brand}"', "must hold {title}"),
         ("# [sources]", '[sources]\ntime_zone = "Mars/Base"', "America/Chicago"),
+        ('# day_format = "yyyyMMdd"', 'day_format = "YYYY-MM-DD"', "M for the month"),
+        ('# day_format = "yyyyMMdd"', 'day_format = "%Y-%m-%d"', "M for the month"),
         ("[scale]", "[scale", "not valid TOML"),
     ],
 )  # fmt: skip
@@ -82,3 +84,4 @@ def test_an_averaged_rating_is_cut_into_grades(rating, grade):
 def test_numbered_names_are_names_and_not_grade_numbers():
     scale = Scale(names=("1", "2", "3"))
     assert [scale.grade(rating) for rating in ("1", "3.0", "0")] == [0, 2, None]
+    assert Scale(names=("-1", "0", "1")).grade("-1") == 0

@@ -18,7 +18,11 @@ def release(tmp_path, model):
     settings, releases = make_settings(tmp_path), Releases(tmp_path / "releases")
     stage = ReleasedStage(name="only", model_version="v", precision="float32", seconds_per_pair=1, relative_cost=1)
     draft = Release(
-        template=settings.template, scale=settings.scale, stages=[stage], policy={"a": (0.5,)}, evaluation={}
+        template=settings.template,
+        scale=settings.scale,
+        ladder=[stage],
+        policy={"stages": (0,), "a": 0.5},
+        evaluation={},
     )
     release = releases.add(draft, {"only": model})
     releases.promote(release)

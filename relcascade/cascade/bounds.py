@@ -5,6 +5,8 @@ from statistics import NormalDist
 
 import numpy as np
 
+HEAVIEST_QUERY = 20
+
 
 def standard_error(values: np.ndarray, queries: np.ndarray) -> float:
     """A query's pairs tend to be right or wrong together, so their deviations are summed before squaring."""
@@ -27,7 +29,15 @@ def allowance(error: float, queries: int, confidence: float) -> float:
 
 
 def lower_bound(values: np.ndarray, queries: np.ndarray, confidence: float) -> float:
-    return float(values.mean()) - allowance(standard_error(values, queries), len(np.unique(queries)), confidence)
+    """On the mean in which no query weighs more than `HEAVIEST_QUERY` pairs.
+
+    Without that cap there is no bound: a few huge queries that the sample missed could outweigh the rest.
+    """
+    _, numbers, sizes = np.unique(queries, return_inverse=True, return_counts=True)
+    weights = np.minimum(1, HEAVIEST_QUERY / sizes)[numbers]
+    mean = float(np.average(values, weights=weights))
+    error = standard_error((values - mean) * weights / weights.mean(), queries)
+    return mean - allowance(error, len(sizes), confidence)
 
 
 def p_value(differences: np.ndarray, queries: np.ndarray) -> float:

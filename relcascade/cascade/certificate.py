@@ -86,7 +86,7 @@ def _labels_needed(options: list[Candidate], certify: Sample, goal: Routing) -> 
     """None if no candidate is predicted to keep the margin, however many labels there are."""
     growth = 1.25
     while growth * len(certify) <= _MOST_LABELS:
-        # 1.5 allowances of room pass about four times in five.
+        # More than even odds, since the prediction itself is noisy.
         if any(_odds(candidate, certify, goal, growth) >= 1.5 for candidate in options):
             return math.ceil((growth - 1) * len(certify))
         growth *= 1.1

@@ -3,25 +3,31 @@
 from collections.abc import Sequence
 
 from relcascade.cascade.certificate import Certificate, certified_policy, certify_one
-from relcascade.cascade.fitting import Method, fit_calibrators, fit_pools, per_class_isotonic
+from relcascade.cascade.fitting import Method, fit_calibrators, fit_pools
 from relcascade.cascade.policy import Policy
 from relcascade.cascade.rules import PaperRule
 from relcascade.cascade.sample import Sample
-from relcascade.cascade.thresholds import cheapest, paper_thresholds, sweep
+from relcascade.cascade.thresholds import best_within, cheapest, paper_thresholds, sweep
 from relcascade.config import Routing
 
 
-def paper_policy(
-    fit: Sample, tune: Sample, margin: float, fixed: Sequence[float | None], method: Method = per_class_isotonic
-) -> Policy:
+def paper_policy(fit: Sample, tune: Sample, margin: float, fixed: Sequence[float | None]) -> Policy:
     """Thresholds that are not fixed are the cheapest that keep half the margin on `tune`.
 
     Half, because the cheapest point that passes on a sample is likely to have been lucky there.
     """
-    calibrators = fit_calibrators(fit, method)
+    calibrators = fit_calibrators(fit)
     point = cheapest(sweep(tune, calibrators, fixed), tune.largest_right.mean() - margin / 2)
     rule = PaperRule(calibrators=calibrators, thresholds=point.thresholds)
     return Policy(stages=tuple(range(len(fit.costs))), pools=fit_pools(fit), rule=rule)
+
+
+def recalibrated(policy: Policy, method: Method, fit: Sample, tune: Sample) -> Policy:
+    """The paper's rule under another calibration method, at its best for no more than the policy's cost."""
+    calibrators = fit_calibrators(fit, method)
+    cost = policy.spent(policy.route(tune.probabilities), tune.costs).mean()
+    point = best_within(sweep(tune, calibrators, [None] * len(calibrators)), cost)
+    return policy.model_copy(update={"rule": PaperRule(calibrators=calibrators, thresholds=point.thresholds)})
 
 
 def choose_policy(

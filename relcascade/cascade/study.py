@@ -9,7 +9,7 @@ from sklearn.preprocessing import StandardScaler
 
 from relcascade.cascade.bounds import p_value
 from relcascade.cascade.certificate import certified_policy
-from relcascade.cascade.choice import paper_policy
+from relcascade.cascade.choice import choose_policy, paper_policy, recalibrated
 from relcascade.cascade.figures import Bootstrap, Figures, describe, reliability, with_intervals
 from relcascade.cascade.fitting import METHODS
 from relcascade.cascade.folds import FOLDS, Labelled, label_unseen, make_folds, stitch
@@ -42,20 +42,29 @@ class Study:
         self._folds = make_folds(sample, split)
         self._bootstrap = Bootstrap(sample.grades, sample.queries, sample.probabilities.shape[2])
 
-    def run(self, slices: Mapping[str, np.ndarray], untuned: np.ndarray | None = None) -> Figures:
-        """`untuned` holds features of each pair from the largest model as it was before fine-tuning."""
+    def run(
+        self,
+        slices: Mapping[str, np.ndarray],
+        untuned: np.ndarray | None = None,
+        thresholds: Sequence[float | None] = (),
+    ) -> Figures:
+        """`untuned` holds features of each pair from the largest model as it was before fine-tuning.
+        `thresholds` are those that a project's stages set."""
         sample, folds, free = self._sample, self._folds, [None] * len(self._stages)
+        paper = [paper_policy(fold.fit, fold.certify, self._goal.margin, free) for fold in folds]
         tuned = {
-            name: [paper_policy(fold.fit, fold.certify, self._goal.margin, free, method) for fold in folds]
+            name: [recalibrated(policy, method, f.fit, f.certify) for policy, f in zip(paper, folds, strict=True)]
             for name, method in METHODS.items()
         }
         certified = [certified_policy(fold.fit, fold.certify, self._goal) for fold in folds]
         policies = {
             "largest": [largest_alone(fold.fit) for fold in folds],
-            "paper_fixed": _with_thresholds(tuned["per_class_isotonic"], paper_thresholds(len(free))),
-            "paper_tuned": tuned["per_class_isotonic"],
+            "paper_fixed": _with_thresholds(paper, paper_thresholds(len(free))),
+            "paper_tuned": paper,
             "default": [policy for policy, _ in certified],
         }
+        if any(threshold is not None for threshold in thresholds):
+            policies["configured"] = [choose_policy(f.fit, f.certify, self._goal, thresholds)[0] for f in folds]
         result: Figures = {
             "pairs": len(sample),
             "queries": sample.query_count,
@@ -123,7 +132,7 @@ class Study:
         return baselines
 
     def _calibration(self, tuned: Mapping[str, Sequence[Policy]]) -> Figures:
-        """The paper's rule under each method, with thresholds tuned for that method."""
+        """The paper's rule under each method, with thresholds tuned to one cost, so that accuracies compare."""
         truth, bootstrap = self._sample.grades, self._bootstrap
         labelled = {name: self._label(policies) for name, policies in tuned.items()}
         right = {name: each.grade == truth for name, each in labelled.items()}

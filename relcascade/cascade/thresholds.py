@@ -54,6 +54,12 @@ def sweep(sample: Sample, calibrators: Sequence[Calibrator], fixed: Sequence[flo
     return list(onward((), np.ones(len(sample), bool), 0, 0.0))
 
 
+def best_within(points: Sequence[Point], cost: float) -> Point:
+    """The most accurate point that costs no more; if none does, the cheapest."""
+    budget = max(cost, min(point.cost for point in points)) + 1e-9
+    return max((point for point in points if point.cost <= budget), key=lambda point: (point.accuracy, -point.cost))
+
+
 def cheapest(points: Sequence[Point], accuracy: float) -> Point:
     """The cheapest point that reaches the accuracy; if none does, the most accurate."""
     goal = min(accuracy, max(point.accuracy for point in points))

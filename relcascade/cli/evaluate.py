@@ -100,11 +100,13 @@ def _of_project(goal: dict[str, Any], slices: list[str], untuned: bool) -> dict[
         labels = held_out(warehouse)
     names = [stage.name for stage in settings.stages]
     study = Study(labels.sample, names, settings.routing.model_copy(update=goal), settings.labels.split)
-    by, features = _slices(labels.inputs, slices), None
+    kept = {name: labels.inputs["text"].str.get(name).fillna("") for name in settings.labels.slices}
+    rows = labels.inputs[["query", "locale"]].assign(**kept)
+    by, features = _slices(rows, [*kept, *slices]), None
     if untuned:
         from relcascade.models.untuned import untuned_features
 
         log.info("Running %s as it was before fine-tuning", settings.stages[-1].model)
         texts = labels.inputs["query"].tolist(), labels.inputs["product_text"].tolist()
         features = untuned_features(settings, settings.stages[-1], *texts)
-    return study.run(by, features)
+    return study.run(by, features, [stage.threshold for stage in settings.stages])

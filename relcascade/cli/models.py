@@ -51,6 +51,9 @@ def train(
 
 def calibrate(
     promote: Annotated[bool, Option(help="Make the release live, if it passes against the live one.")] = True,
+    live_models: Annotated[
+        bool, Option("--live-models", help="Use the live release's models, not those last trained.")
+    ] = False,
 ) -> None:
     """Calibrate the trained stages, certify a routing policy, and build a release."""
     from relcascade.config import load_settings
@@ -60,7 +63,7 @@ def calibrate(
 
     settings = load_settings()
     with open_warehouse(settings, settings.stages) as warehouse:
-        release = build_release(warehouse)
+        release = build_release(warehouse, live_models)
         print(describe_release(release), flush=True)
         if promote:
             promote_if_it_passes(warehouse, release)

@@ -12,7 +12,7 @@ def list_all() -> None:
     from relcascade.report.words import list_releases
 
     releases = Releases(load_settings().storage.releases)
-    print(list_releases([releases.load(name) for name in releases.names()], releases.live_name()))
+    print(list_releases(releases.readable(), releases.live_name()))
 
 
 def promote(name: Annotated[str, Argument(help="A name from `relcascade release list`.")]) -> None:

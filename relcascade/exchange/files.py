@@ -1,5 +1,6 @@
 """Tabular files as people save them, read as text so that `0123`, `NA` and `null` stay what they are."""
 
+import codecs
 import csv
 import io
 import json
@@ -35,7 +36,9 @@ def read_columns(path: Path, names: Sequence[str], encoding: str | None = None) 
     try:
         return _below_header(_readings(path, encoding), list(dict.fromkeys(names)), path)
     except (csv.Error, BadZipFile, pa.ArrowException) as error:
-        raise UserError(f"{path} can't be read as a {path.suffix} file: {error}. Export it again.") from error
+        raise UserError(
+            f"{path} can't be read as a {path.suffix} file: {error}. Save it again from a spreadsheet."
+        ) from error
 
 
 def _readings(path: Path, encoding: str | None) -> Iterator[tuple[int, Rows]]:
@@ -63,7 +66,11 @@ def _whole(value: object) -> object:
 
 
 def _text(path: Path, encoding: str | None) -> str:
-    reading = charset_normalizer.from_path(path, cp_isolation=[encoding] if encoding else _ENCODINGS).best()
+    try:
+        encodings = [codecs.lookup(encoding).name.removesuffix("-sig")] if encoding else _ENCODINGS
+    except LookupError as error:
+        raise UserError(f"There is no encoding '{encoding}'. Give a name such as latin-1 or shift_jis.") from error
+    reading = charset_normalizer.from_path(path, cp_isolation=encodings, threshold=1 if encoding else 0.2).best()
     if reading is None:
         raise UserError(
             f"{path} is not {encoding or 'UTF-8, UTF-16 or Windows-1252'} text. "
@@ -77,7 +84,10 @@ def _csv_rows(text: str, separator: str) -> Iterator[list[str]]:
     # Strict, or a quote that is never closed would swallow the rows after it.
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True, strict=True)
     try:
-        yield from reader
+        for row in reader:
+            if separator == "\t" and any("\t" in cell and "\n" in cell for cell in row):
+                raise csv.Error  # A title that opens with a quote has swallowed the rows up to an inch mark.
+            yield row
     except csv.Error as error:
         raise csv.Error(f"a quote is out of place at or before line {reader.line_num}") from error
 

@@ -18,7 +18,10 @@ _ROWS_SHOWN = 5
 def read_ratings(path: Path, settings: Settings, encoding: str | None, now: datetime) -> tuple[str, pd.DataFrame]:
     """A hash of the ratings, and one row for each. Any bad row refuses the whole file."""
     columns = settings.labels.columns.model_dump(exclude_none=True)
-    fields = {name: columns["title"] if name == "title" else name for name in settings.template.fields}
+    fields = {
+        name: columns["title"] if name == "title" else name
+        for name in (*settings.template.fields, *settings.labels.slices)
+    }
     cells = read_columns(path, [*columns.values(), *fields.values()], encoding or settings.labels.encoding)
     if cells.empty:
         raise UserError(f"{path} has a header and no ratings.")
@@ -56,6 +59,7 @@ def read_ratings(path: Path, settings: Settings, encoding: str | None, now: date
             "rater": raw.get("rater"),
             "labelled_at": times,
             "purpose": "train",
+            "imported_at": now,
         }
     )
     content = cells.assign(**{columns["grade"]: grades.astype(int)})

@@ -32,6 +32,8 @@ def write_rows(names: Sequence[str], rows: Iterable[Sequence[Any]], format: Form
             writer.writerow(map(_for_spreadsheet, names))
             writer.writerows(map(_for_spreadsheet, row) for row in rows)
         case Format.json:
+            # A join may give two columns one name, which an object can't hold.
+            names = [f"{name}_{n}" if name in names[: n - 1] else name for n, name in enumerate(names, start=1)]
             out.write("[")
             for number, row in enumerate(rows):
                 out.write(("," if number else "") + "\n" + _json(dict(zip(names, row, strict=True))))

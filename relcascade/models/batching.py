@@ -40,13 +40,16 @@ def training_batches(lengths: np.ndarray, rows: np.ndarray, training: Training) 
 
 
 def choose_device(stage: str, needs_gpu: bool, assigned: Sequence[str], visible: int) -> str:
-    """The GPU that Spark assigned; the first one for a GPU stage outside a cluster; or else the CPU."""
+    """For a GPU stage, the GPU that Spark assigned, or the first one outside a cluster.
+
+    Any other stage takes the CPU even in a job that holds GPUs, so that it is timed where a day runs it.
+    """
     if needs_gpu and not visible:
         raise UserError(
             f"Stage '{stage}' is set to run on a GPU, and torch finds none. "
             "Run it on a GPU host, or set its spark.gpus to 0."
         )
-    if assigned and visible:
+    if needs_gpu and assigned:
         # A container that isolates its GPU sees it as number 0, whatever the host calls it.
         return f"cuda:{assigned[0] if visible > 1 else 0}"
     return "cuda:0" if needs_gpu else "cpu"

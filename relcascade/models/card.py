@@ -30,6 +30,7 @@ class Card(Section):
     max_length: int
     match_marks: bool
     base_model: str
+    kept_layers: list[int]
     fingerprint: str  # of the examples and the settings: equal fingerprints need no second training
     distilled_from: str | None = None  # a fingerprint of the teacher's targets
 

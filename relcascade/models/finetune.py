@@ -83,6 +83,7 @@ def _card(settings: Settings, stage: Stage, examples: pd.DataFrame) -> Card:
         max_length=stage.max_length,
         match_marks=stage.match_marks,
         base_model=stage.model,
+        kept_layers=stage.kept_layers,
         fingerprint=_fingerprint(examples, recipe + settings.template.model_dump_json()),
     )
 

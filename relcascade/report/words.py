@@ -28,7 +28,7 @@ def _points(difference: float) -> str:
     return f"{100 * difference:+.1f} points"
 
 
-def _promise(certificate: Figures | None, by_paper_rule: bool) -> str:
+def _promise(certificate: Figures | None, by_paper_rule: bool, certify_share: float) -> str:
     if certificate is None:
         return "No certificate: these queries picked the thresholds, so the figures flatter."
     if certificate["cost_budget"]:
@@ -42,7 +42,8 @@ def _promise(certificate: Figures | None, by_paper_rule: bool) -> str:
         return f"Not certified: the set thresholds could not be shown to give {goal}."
     needed = certificate["labels_needed"]
     remedy = (
-        f"About {needed:,} more labelled pairs of certifying queries would likely be enough."
+        f"Importing about {round(needed / certify_share, -2):,.0f} more labels ({needed:,} of which would certify) "
+        "is likely to be enough."
         if needed
         else "More labels are unlikely to help: widen routing.margin, or try `relcascade train --distill`."
     )
@@ -55,7 +56,7 @@ def describe_release(release: Release) -> str:
         f"Release {release.name}, on {figures['pairs']:,} held-out pairs:",
         f"Accuracy {_cell(figures, 'accuracy')}, {_points(figures['difference'])} against the largest stage, "
         f"at {figures['relative_cost']:.2f} of its cost.",
-        _promise(figures["certificate"], rule["kind"] == "paper"),
+        _promise(figures["certificate"], rule["kind"] == "paper", figures["certify_share"]),
     ]
     if rule["kind"] == "paper":
         lines.append("Thresholds: " + ", ".join(f"{threshold:.3f}" for threshold in rule["thresholds"]) + ".")
@@ -73,7 +74,7 @@ def list_releases(releases: Sequence[Release], live: str | None) -> str:
         release.name: {
             **release.evaluation,
             "live": "yes" if release.name == live else "",
-            "certified": "yes" if (release.evaluation["certificate"] or {}).get("passed") else "no",
+            "certified": "yes" if release.certified else "no",
             "stages": ", ".join(release.stage_names),
         }
         for release in releases

@@ -18,37 +18,45 @@ from relcascade.warehouse.store import Warehouse
 log = logging.getLogger(__name__)
 
 
-def build_release(warehouse: Warehouse) -> Release:
-    """Its figures are those of the certifying queries."""
-    settings, labels = warehouse.settings, held_out(warehouse)
+def build_release(warehouse: Warehouse, from_live: bool = False) -> Release:
+    """Of the stages as last trained, or of the live release's. Its figures are those of the certifying queries."""
+    settings, models = warehouse.settings, []
+    if from_live:
+        live = usable_release(settings)
+        models = [released_model(settings, live, stage) for stage in live.ladder]
+    labels = held_out(warehouse, models)
     fit, certify = (labels.sample.take(labels.rows(split)) for split in ("fit", "certify"))
-    policy, certificate = choose_policy(fit, certify, settings.routing, [stage.threshold for stage in settings.stages])
+    policy, certificate = choose_policy(
+        fit, certify, settings.routing, [model.stage.threshold for model in labels.models]
+    )
     labelled, bootstrap = label(policy, certify), Bootstrap(certify.grades, certify.queries, settings.scale.size)
-    names = [stage.name for stage in settings.stages]
+    names = [model.stage.name for model in labels.models]
     evaluation = describe(labelled, certify, names, bootstrap) | {
+        "certify_share": settings.labels.split.certify,
         "largest_accuracy": float(certify.largest_right.mean()),
         "certificate": certificate and certificate.model_dump(),
         "against_live": _against_live(warehouse, labels, labelled.grade == certify.grades, bootstrap),
     }
-    models = [labels.models[number] for number in policy.stages]
-    stages = [
+    ladder = [
         ReleasedStage(
             name=model.stage.name,
             model_version=model.version,
             precision=model.precision,
-            seconds_per_pair=labels.seconds[number],
-            relative_cost=certify.costs[number],
+            seconds_per_pair=seconds,
+            relative_cost=cost,
         )
-        for number, model in zip(policy.stages, models, strict=True)
+        for model, seconds, cost in zip(labels.models, labels.seconds, certify.costs, strict=True)
     ]
     draft = Release(
         template=settings.template,
         scale=settings.scale,
-        stages=stages,
+        ladder=ladder,
         policy=policy.model_dump(),
         evaluation=evaluation,
     )
-    release = Releases(settings.storage.releases).add(draft, {model.stage.name: model.folder for model in models})
+    release = Releases(settings.storage.releases).add(
+        draft, {model.stage.name: model.folder for model in labels.models}
+    )
     releases.record(warehouse, release, "build")
     return release
 
@@ -64,18 +72,34 @@ def _against_live(warehouse: Warehouse, labels: HeldOut, right: np.ndarray, boot
         log.warning("There is no comparison with the live release, which can't run. %s", error)
         return None
     inputs = labels.inputs[labels.rows("certify")]
-    models = [released_model(settings, live, index) for index in range(len(live.stages))]
+    models = [released_model(settings, live, stage) for stage in live.stages]
     policy = Policy.model_validate(live.policy | {"stages": range(len(models))})
     live_right = policy.route(probabilities(warehouse, models, inputs)).grade == inputs["grade"].to_numpy()
-    return {"release": live.name, **with_intervals({"difference": bootstrap.mean(right.astype(float) - live_right)})}
+    return {
+        "release": live.name,
+        "certified": live.certified,
+        **with_intervals({"difference": bootstrap.mean(right.astype(float) - live_right)}),
+    }
 
 
 def promote_if_it_passes(warehouse: Warehouse, candidate: Release) -> None:
-    against, margin = candidate.evaluation["against_live"], warehouse.settings.routing.margin
-    if against and against["difference"] < -margin:
+    """The first release always passes."""
+    settings = warehouse.settings
+    against, margin = candidate.evaluation["against_live"], settings.routing.margin
+    if Releases(settings.storage.releases).live_name() is None:
+        objection = None
+    elif against is None:
+        objection = "it could not be compared with the live release"
+    elif against["difference"] < -margin:
+        loss = -100 * against["difference"]
+        objection = f"it is {loss:.1f} points less accurate than the live release, over the margin of {100 * margin:g}"
+    elif against["certified"] and not candidate.certified:
+        objection = "the live release is certified, and it is not"
+    else:
+        objection = None
+    if objection:
         raise UserError(
-            f"Release {candidate.name} was not promoted: it is {-100 * against['difference']:.1f} points less accurate "
-            f"than the live {against['release']}, and routing.margin allows {100 * margin:g}. "
+            f"Release {candidate.name} was not promoted: {objection}. "
             f"To use it all the same: relcascade release promote {candidate.name}"
         )
     releases.promote(warehouse, candidate)

@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 from relcascade.errors import UserError
 from relcascade.release import Releases
 from relcascade.steps.held_out import probabilities
-from relcascade.steps.models import trained_model
+from relcascade.steps.models import require_fitting_card, trained_model
 from relcascade.warehouse.inputs import label_split
 from relcascade.warehouse.store import Warehouse
 from relcascade.warehouse.working import PAIRS, RUNS
@@ -28,7 +28,9 @@ def taught_examples(warehouse: Warehouse, examples: pd.DataFrame) -> pd.DataFram
     unlabelled = unlabelled[~unlabelled["input_key"].isin(examples["input_key"])]
     log.info("The teacher is stage %s, with %s unlabelled pairs", settings.stages[-1].name, f"{len(unlabelled):,}")
     inputs = pd.concat([examples[unlabelled.columns], unlabelled], ignore_index=True)
-    targets = probabilities(warehouse, [trained_model(settings, settings.stages[-1])], inputs)[:, 0]
+    teacher = trained_model(settings, settings.stages[-1])
+    require_fitting_card(settings, teacher)
+    targets = probabilities(warehouse, [teacher], inputs)[:, 0]
     targets[: len(examples)] += _HUMAN_SHARE * (np.stack(examples["target"]) - targets[: len(examples)])
     return inputs.assign(target=list(targets))
 
@@ -38,7 +40,7 @@ def _unlabelled(warehouse: Warehouse) -> pd.DataFrame:
     settings = warehouse.settings
     releases = Releases(settings.storage.releases)
     # A run's product text is that of its release's template.
-    fitting = [name for name in releases.names() if releases.load(name).template == settings.template]
+    fitting = [release.name for release in releases.readable() if release.template == settings.template]
     runs = warehouse.read(RUNS).where(F.col("release").isin(fitting))
     latest = runs.agg(F.max("day")).collect()[0][0]
     if latest is None:

@@ -12,7 +12,7 @@ from relcascade.cascade.sample import Sample
 from relcascade.errors import UserError
 from relcascade.models.card import StageModel
 from relcascade.steps.human_labels import labelled_inputs
-from relcascade.steps.models import trained_model
+from relcascade.steps.models import require_fitting_card, trained_model
 from relcascade.steps.scores import scores_for
 from relcascade.steps.udfs import timing_udf
 from relcascade.warehouse.store import Warehouse
@@ -34,10 +34,13 @@ class HeldOut:
         return self.inputs["split"].to_numpy() == split
 
 
-def held_out(warehouse: Warehouse) -> HeldOut:
-    """On the latest `labels.window` labelled pairs of the fitting and certifying queries."""
+def held_out(warehouse: Warehouse, models: Sequence[StageModel] = ()) -> HeldOut:
+    """On the latest `labels.window` labelled pairs of the fitting and certifying queries. By default, for the
+    stages as last trained."""
     settings = warehouse.settings
-    models = [trained_model(settings, stage) for stage in settings.stages]
+    models = list(models) or [trained_model(settings, stage) for stage in settings.stages]
+    for model in models:
+        require_fitting_card(settings, model)
     inputs = labelled_inputs(warehouse, "fit", "certify")
     inputs = inputs.sort_values(["labelled_at", "input_key"]).tail(settings.labels.window).sort_index()
     for split in ("fit", "certify"):

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from pyspark.sql import SparkSession
 
-from relcascade.config import load_settings
+from relcascade.config import Settings, load_settings
 from relcascade.steps.entry import user_facing
 from relcascade.warehouse.store import Warehouse
 
 
 @contextmanager
-def spark_job(*options: str) -> Iterator[tuple[Warehouse, argparse.Namespace]]:
+def job_arguments(*options: str) -> Iterator[tuple[Settings, argparse.Namespace]]:
     """Every job takes `--settings`; `options` are its other required ones."""
     parser = argparse.ArgumentParser()
     parser.add_argument("--settings", type=Path, required=True)
@@ -22,7 +22,18 @@ def spark_job(*options: str) -> Iterator[tuple[Warehouse, argparse.Namespace]]:
         parser.add_argument(option, type=date.fromisoformat if option == "--day" else str, required=True)
     arguments = parser.parse_args()
     with user_facing():
-        settings = load_settings(arguments.settings)
-        with SparkSession.builder.getOrCreate() as spark:
-            spark.sparkContext.setLogLevel("WARN")
-            yield Warehouse(spark, settings), arguments
+        yield load_settings(arguments.settings), arguments
+
+
+@contextmanager
+def submitted_warehouse(settings: Settings) -> Iterator[Warehouse]:
+    """On a session with the properties that `spark-submit` was given."""
+    with SparkSession.builder.getOrCreate() as spark:
+        spark.sparkContext.setLogLevel("WARN")
+        yield Warehouse(spark, settings)
+
+
+@contextmanager
+def spark_job(*options: str) -> Iterator[tuple[Warehouse, argparse.Namespace]]:
+    with job_arguments(*options) as (settings, arguments), submitted_warehouse(settings) as warehouse:
+        yield warehouse, arguments

@@ -5,7 +5,7 @@ from pathlib import Path
 from relcascade.config import Settings, Stage
 from relcascade.errors import UserError
 from relcascade.models.card import Card, StageModel
-from relcascade.release import Release, Releases, model_version
+from relcascade.release import Release, ReleasedStage, Releases, model_version
 
 
 def trained_model(settings: Settings, stage: Stage) -> StageModel:
@@ -13,18 +13,34 @@ def trained_model(settings: Settings, stage: Stage) -> StageModel:
     if not Card.exists(folder):
         raise UserError(f"Stage '{stage.name}' has no trained model in {folder}. Run `relcascade train`.")
     card = Card.load(folder)
-    if section := _differing(card, settings) or (card.split != settings.labels.split and "labels.split"):
-        raise UserError(
-            f"Stage '{stage.name}' was trained with another [{section}] than that of the settings. "
-            "Restore it, or run `relcascade train`."
-        )
+    for key, trained, current in (
+        ("model", Path(card.base_model).name, Path(stage.model).name),  # A project's folder may move.
+        ("layers", card.kept_layers, stage.kept_layers),
+        ("max_length", card.max_length, stage.max_length),
+        ("match_marks", card.match_marks, stage.match_marks),
+    ):
+        if trained != current:
+            raise _trained_otherwise(stage, f"`{key}`")
     return StageModel(stage, folder, stage.scoring_precision, model_version(folder, stage.scoring_precision))
 
 
-def released_model(settings: Settings, release: Release, index: int) -> StageModel:
-    released = release.stages[index]
-    folder = Releases(settings.storage.releases).stage_folder(release, released.name)
-    return StageModel(settings.stage(released.name), folder, released.precision, released.model_version)
+def require_fitting_card(settings: Settings, model: StageModel) -> None:
+    """Under another split, the held-out queries would include some that the model trained on."""
+    card = Card.load(model.folder)
+    if section := _differing(card, settings) or (card.split != settings.labels.split and "labels.split"):
+        raise _trained_otherwise(model.stage, f"[{section}]")
+
+
+def _trained_otherwise(stage: Stage, setting: str) -> UserError:
+    return UserError(
+        f"Stage '{stage.name}' was trained with another {setting} than that of the settings. "
+        "Restore it, or run `relcascade train`."
+    )
+
+
+def released_model(settings: Settings, release: Release, stage: ReleasedStage) -> StageModel:
+    folder = Releases(settings.storage.releases).stage_folder(release, stage.name)
+    return StageModel(settings.stage(stage.name), folder, stage.precision, stage.model_version)
 
 
 def usable_release(settings: Settings, name: str | None = None) -> Release:

@@ -26,7 +26,7 @@ def score_stage(warehouse: Warehouse, run: Run, name: str) -> None:
     index = release.stage_names.index(name)
     waiting = _waiting(warehouse, run, release, index).persist()
     try:
-        scores = scores_for(warehouse, released_model(settings, release, index), waiting, run.run_id)
+        scores = scores_for(warehouse, released_model(settings, release, release.stages[index]), waiting, run.run_id)
         warehouse.replace_run(DECISIONS, run, _decide(waiting, scores, run, release), stage=name)
         decisions = warehouse.read_run(DECISIONS, run, stage=name)
         is_deferred = F.col("outcome") == "deferred"

@@ -60,7 +60,9 @@ def collapse(inspected: DataFrame, settings: Settings) -> DataFrame:
         for part in (F.lit(name), F.avg(F.try_element_at("features", F.lit(name))))
     ]
     weighted_position = F.try_divide(F.sum(position * weight), F.sum(weight))
-    results = listed.groupBy("ranker", "locale", "normalized_query", "product_id").agg(
+    # Results without an id can be told apart only by their places.
+    slot = F.when(F.col("product_id").isNull(), position).alias("slot")
+    results = listed.groupBy("ranker", "locale", "normalized_query", "product_id", slot).agg(
         # Rounded, so that the order of summing can't break a tie.
         F.round(F.coalesce(weighted_position, F.avg(position)), 9).alias("mean_position"),
         F.sum(weight).alias("impressions"),
@@ -77,7 +79,7 @@ def collapse(inspected: DataFrame, settings: Settings) -> DataFrame:
     return (
         results.withColumn("query", F.max("spelling").over(query)["query"])
         .withColumn("position", F.row_number().over(ranked))
-        .drop("mean_position", "spelling")
+        .drop("mean_position", "spelling", "slot")
     )
 
 

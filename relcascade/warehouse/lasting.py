@@ -25,12 +25,13 @@ HUMAN_LABELS = Table(
         Column("query", "string", "The query as written."),
         NORMALIZED_QUERY,
         PRODUCT_ID,
-        Column("text", "map<string,string>", "The product fields that the rater saw, `title` among them."),
+        Column("text", "map<string,string>", "The template's product fields as the rater saw them, and slices."),
         Column("rating", "string", "The rating as written. Training grades it on the current scale."),
         Column("grade", "int", "The rating's grade on the scale at import."),
         Column("rater", "string", "Who rated, if the file says."),
         Column("labelled_at", "timestamp", "When, if the file says; otherwise the time of import."),
         Column("purpose", "string", "`train`: the rating serves training, fitting or certifying."),
+        Column("imported_at", "timestamp", "A later import replaces a rater's earlier ratings of the same pair."),
     ),
 )
 

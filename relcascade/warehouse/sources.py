@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from datetime import date, timedelta
 
-from pyspark.errors import AnalysisException
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
@@ -25,10 +26,10 @@ class _Reader:
             else:
                 self.frame = spark.sql(source.sql) if source.sql else spark.table(source.table or "")
             self._fields = {field.name.lower(): field for field in self.frame.schema}
-        except AnalysisException as error:
-            cause = str(error).strip().splitlines()[0].split(" SQLSTATE")[0]
+        except (PySparkException, Py4JJavaError) as error:
+            cause = str(getattr(error, "java_exception", error)).strip().splitlines()[0].split(" SQLSTATE")[0]
             raise UserError(
-                f"Spark can't read [{self._setting}]: {cause}\nMend its table, sql or path in the settings."
+                f"Spark can't read [{self._setting}]: {cause}\nMend its table, sql, path or format in the settings."
             ) from error
 
     def _column(self, name: str, setting: str) -> tuple[Column, T.DataType]:

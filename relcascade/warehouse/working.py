@@ -31,7 +31,7 @@ RUNS = Table(
 RESULTS = Table(
     "results",
     "The ranked lists: one row for each product that a ranker showed for a query.",
-    key=(*_RUN, "ranker", "locale", "query", "product_id"),
+    key=(*_RUN, "ranker", "locale", "query", "position"),
     partitioning=_RUN,
     columns=(
         DAY,

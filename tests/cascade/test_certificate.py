@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from benchmarks.certificate import trials
-from relcascade.cascade.bounds import lower_bound, standard_error
+from relcascade.cascade.bounds import HEAVIEST_QUERY, lower_bound, standard_error
 from relcascade.cascade.certificate import certified_policy
 from relcascade.cascade.folds import label
 from relcascade.config import Routing
@@ -30,6 +30,18 @@ def test_copies_of_a_pair_within_a_query_add_no_certainty():
     values, queries = np.random.default_rng(0).normal(size=400), np.arange(400)
     assert standard_error(values, queries) == pytest.approx(values.std(ddof=1) / 20)
     assert standard_error(values.repeat(9), queries.repeat(9)) == pytest.approx(standard_error(values, queries))
+
+
+def test_the_bound_holds_where_a_few_queries_have_most_labels_and_lose_most():
+    rng, passes = np.random.default_rng(0), 0
+    weight_of_head = 0.004 * HEAVIEST_QUERY / (0.004 * HEAVIEST_QUERY + 0.996 * 5)
+    ordinary_loss = (0.01 - 0.3 * weight_of_head) / (1 - weight_of_head)  # The true loss is just the margin.
+    for _ in range(2000):
+        queries = np.arange(1000).repeat(np.where(head := rng.random(1000) < 0.004, 200, 5))
+        loss = np.where(head[queries], 0.3, ordinary_loss)
+        differences = 1.0 * (rng.random(len(queries)) < 0.05) - (rng.random(len(queries)) < 0.05 + loss)
+        passes += lower_bound(differences, queries, 0.95) >= -0.01
+    assert passes / 2000 <= 0.05
 
 
 def test_a_small_sample_without_a_difference_proves_nothing():

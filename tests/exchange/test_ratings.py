@@ -64,6 +64,7 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(tmp_path, name):
         (HEADER + "a,1,,4\n", "'title' is blank"),
         (HEADER + "a,1,x, y,4\n", "Row 2 .* more cells than the header"),
         (HEADER + 'a,1,"x,4\nb,2,y,3\n', "a quote is out of place"),
+        ('query\tproduct_id\ttitle\tgrade\na\t1\t"Sign\t4\nb\t2\tRod 12"\t0\n', "a quote is out of place"),
         ("query,sku,title,grade\na,1,x,4\n", "no column 'product_id'. It has: query, sku"),
         ("query,product_id,title,grade,Grade\na,1,x,4,3\n", "several columns named 'grade'"),
         (HEADER, "no ratings"),
@@ -81,6 +82,12 @@ def test_a_file_that_is_not_what_its_name_says_is_refused(tmp_path, name):
     (tmp_path / name).write_text(HEADER)
     with pytest.raises(UserError, match=name):
         read(tmp_path / name)
+
+
+@pytest.mark.parametrize("encoding", ["shift_jis", "utf-8-sig"])
+def test_a_named_encoding_is_used(tmp_path, encoding):
+    (tmp_path / "labels.csv").write_text(HEADER + "\u673a,1,x,4\n", encoding=encoding)
+    assert read(tmp_path / "labels.csv", encoding)[1]["query"].tolist() == ["\u673a"]
 
 
 def test_the_home_depot_file_reads_whole(pytestconfig):

@@ -23,3 +23,9 @@ def test_csv_text_does_not_become_a_formula():
 
 def test_a_table_keeps_leading_zeros_and_shows_control_characters():
     assert written(Format.table, "007", "\x1b[2J").splitlines()[2].split() == ["007", "\\x1b[2J"]
+
+
+def test_json_keeps_columns_that_share_a_name():
+    out = io.StringIO()
+    write_rows(["ndcg", "ndcg"], [(1, 2)], Format.json, out)
+    assert json.loads(out.getvalue()) == [{"ndcg": 1, "ndcg_2": 2}]

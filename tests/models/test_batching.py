@@ -28,7 +28,7 @@ def test_each_training_epoch_takes_every_row_once_with_little_padding():
 
 @pytest.mark.parametrize(
     ("needs_gpu", "assigned", "visible", "device"),
-    [(True, ["3"], 4, "cuda:3"), (True, ["3"], 1, "cuda:0"), (True, [], 2, "cuda:0"), (False, [], 2, "cpu")],
+    [(True, ["3"], 4, "cuda:3"), (True, ["3"], 1, "cuda:0"), (True, [], 2, "cuda:0"), (False, ["0"], 2, "cpu")],
 )
 def test_a_task_takes_the_gpu_that_spark_assigned(needs_gpu, assigned, visible, device):
     assert choose_device("s", needs_gpu, assigned, visible) == device

@@ -60,7 +60,7 @@ class Shop:
         draft = Release(
             template=self.settings.template,
             scale=self.settings.scale,
-            stages=stages,
+            ladder=stages,
             policy=policy.model_dump(),
             evaluation={},
         )

@@ -43,11 +43,11 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def project(folder, new_warehouse):
-    def open_with(learning_rate=1e-2, **sections):
+    def open_with(learning_rate=1e-2, layers=1, **sections):
         training = {"epochs": 4, "learning_rate": learning_rate}
         one_by_one = {"batch_tokens": 1}  # So that the large stage is measurably the costlier one.
         stages = [
-            {"name": "small", "model": "./base", "layers": 1},
+            {"name": "small", "model": "./base", "layers": layers},
             {"name": "large", "model": "./base", "match_marks": True, "training": training, "spark": one_by_one},
         ]
         sources = {"results": {"path": "search_log.parquet"}, "products": {"path": "products.parquet"}}
@@ -114,6 +114,31 @@ def test_a_worse_candidate_is_not_promoted_and_one_stage_is_replaced_alone(first
     assert events == ["build", "promote", "build", "promote", "rollback"]
 
 
+def test_a_recalibration_keeps_the_live_models_and_one_without_a_comparison_is_not_promoted(first, project):
+    warehouse = project()
+    again = build_release(warehouse, from_live=True)
+    assert [stage.model_version for stage in again.ladder] == [stage.model_version for stage in first.ladder]
+    assert again.evaluation["against_live"]["difference"] == 0
+    for against, message in ((None, "could not be compared"), ({"difference": 0, "certified": True}, "is certified")):
+        with pytest.raises(UserError, match=message):
+            promote_if_it_passes(warehouse, again.model_copy(update={"evaluation": {"against_live": against}}))
+
+
+def test_a_corrected_file_replaces_its_ratings_and_a_new_template_field_needs_a_new_import(project, tmp_path):
+    text = "query,product_id,title,brand,grade\nsofa,1,Sofa,Elkin,{}\nsofa,2,Desk,Elkin,1\nsofa,2,Desk,Elkin,3\n"
+    plain = project(storage={"namespace": "corrections"})
+    branded = project(storage={"namespace": "corrections"}, template={"product": "{title} by {brand}"})
+    (tmp_path / "labels.csv").write_text(text.format(0))
+    load(plain, tmp_path / "labels.csv")
+    with pytest.raises(UserError, match="3 labels were imported without it"):
+        labelled_inputs(branded, "train", "fit", "certify")
+    (tmp_path / "labels.csv").write_text(text.format(4))
+    load(branded, tmp_path / "labels.csv", year=2027)
+    inputs = labelled_inputs(branded, "train", "fit", "certify")
+    found = {row.product_text: (row.grade, list(row.target), row.labelled_at.year) for row in inputs.itertuples()}
+    assert found == {"Sofa by Elkin": (4, [0, 0, 0, 0, 1], 2027), "Desk by Elkin": (1, [0, 0.5, 0, 0.5, 0], 2026)}
+
+
 def test_calibration_takes_the_latest_labels_and_names_a_model_that_gives_nan(first, project, folder):
     later = pd.read_csv(folder / "labels.csv", dtype=str)
     later.assign(title=later["title"] + " poison").to_csv(folder / "later.csv", index=False)
@@ -130,6 +155,7 @@ def test_calibration_takes_the_latest_labels_and_names_a_model_that_gives_nan(fi
     [
         ({"labels": {"split": {"fit": 0.3}}}, r"another \[labels.split\]"),
         ({"template": {"product": "{title}!"}}, r"another \[template\]"),
+        ({"layers": 2}, "another `layers`"),
         ({"storage": {"models": "elsewhere"}}, "no trained model"),
         ({"labels": {"window": 60}}, "at least 50 are needed"),
         ({"storage": {"namespace": "empty"}}, "no human labels"),

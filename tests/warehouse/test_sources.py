@@ -35,7 +35,8 @@ def test_each_bad_row_is_set_aside_with_its_reason_and_a_shown_one_keeps_its_pla
         log(
             """(NULL, '1', '1', '1'), (' \\t', '1', '1', '1'), (repeat('q', 501), '1', '1', '1'), ('q', '2', NULL, '1'),
             ('q', '2', '-1', '1'), ('q', '2', 'top', '1'), ('q', '2', 'NaN', '1'), ('q', '2', '9', 'many'),
-            ('q', '99', '0', '1'), ('q', NULL, '1', '1'), ('q', '4', '2', '1'), ('q', '1', '3', NULL)"""
+            ('q', '99', '0', '1'), ('q', NULL, '1', '1'),
+            ('q', '', '1.5', '1'), ('q', '4', '2', '1'), ('q', '1', '3', NULL)"""
         )
     )
     assert dict(map(tuple, collapse.rejected_rows(rows).groupBy("reason").count().collect())) == {
@@ -44,10 +45,16 @@ def test_each_bad_row_is_set_aside_with_its_reason_and_a_shown_one_keeps_its_pla
         "bad_position": 4,
         "bad_impressions": 1,
         "product_not_found": 1,
-        "blank_product_id": 1,
+        "blank_product_id": 2,
         "blank_title": 1,
     }
-    assert {row["position"]: row["product_id"] for row in results.collect()} == {1: "99", 2: None, 3: "4", 4: "1"}
+    assert {row["position"]: row["product_id"] for row in results.collect()} == {
+        1: "99",
+        2: None,
+        3: None,
+        4: "4",
+        5: "1",
+    }
     assert [row["product_text"] for row in collapse.pairs(results).collect()] == ["Sofa"]
 
 
@@ -98,6 +105,7 @@ def test_days_that_cannot_be_read_are_described(spark, tmp_path):
     [
         ({"table": "nowhere"}, r"can't read \[sources.results\].*nowhere"),
         ({"path": "nowhere.parquet"}, "Path does not exist"),
+        ({"path": ".", "format": "delta"}, "DATA_SOURCE_NOT_FOUND"),
         ({"sql": "SELEC 1"}, "Syntax error"),
         ({"sql": ONE_ROW.format(1), "columns": {"query": "querry"}}, "no column 'querry'.*Did you mean 'query'"),
     ],
