@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 
 from relcascade.section import Section
 
-_NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)")
+_NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
 
 
 def fold(name: str) -> str:

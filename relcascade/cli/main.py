@@ -1,5 +1,7 @@
 """The `relcascade` command's entry point."""
 
+import sys
+
 from typer import Typer
 
 from relcascade.cli import days, evaluate, models, project, releases
@@ -29,5 +31,6 @@ app.command()(days.sql)
 
 
 def main() -> None:
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     with user_facing():
         app()

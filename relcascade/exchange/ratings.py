@@ -1,6 +1,7 @@
 """A file of human ratings, checked and shaped for `human_labels`."""
 
 import hashlib
+import warnings
 from datetime import datetime
 from pathlib import Path
 
@@ -44,8 +45,10 @@ def read_ratings(path: Path, settings: Settings, encoding: str | None, now: date
     refuse(grades.isna(), "grade", f"is off the [scale] of the settings ({settings.scale.describe()})")
     times = pd.Series(now, raw.index)
     if "labelled_at" in raw:
-        times = pd.to_datetime(raw["labelled_at"], format="ISO8601", utc=True, errors="coerce")
-        refuse(times.isna(), "labelled_at", "is not a year-first date such as 2026-12-01")
+        times, *others = _readings_as_dates(raw["labelled_at"])
+        refuse(times.isna(), "labelled_at", "is not a date such as 2026-12-01")
+        for other in others:
+            refuse(other != times, "labelled_at", "may have its day or its month first; write it as 2026-12-01")
     ratings = pd.DataFrame(
         {
             "row": raw.index,
@@ -65,3 +68,13 @@ def read_ratings(path: Path, settings: Settings, encoding: str | None, now: date
     content = cells.assign(**{columns["grade"]: grades.astype(int)})
     hashes = pd.util.hash_pandas_object(content, index=False).sort_values().to_numpy()
     return hashlib.sha256(hashes.tobytes()).hexdigest()[:16], ratings
+
+
+def _readings_as_dates(texts: pd.Series) -> list[pd.Series]:
+    """Each spelling that fits the whole column. If none does, the year-first one, with its gaps."""
+    year_first = pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce")
+    if year_first.notna().any():
+        return [year_first]
+    with warnings.catch_warnings(action="ignore"):  # pandas warns when a date overrules `dayfirst`.
+        readings = [pd.to_datetime(texts, dayfirst=first, utc=True, errors="coerce") for first in (False, True)]
+    return [reading for reading in readings if reading.notna().all()] or [year_first]

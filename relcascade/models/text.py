@@ -14,8 +14,10 @@ MAX_QUERY_CHARACTERS = 500
 
 
 def tidy(text: pa.Array) -> pa.Array:
-    """Runs of spaces, control characters and zero-width spaces become one space; null becomes empty."""
-    spaced = pc.replace_substring_regex(pc.fill_null(text, ""), r"[\pZ\p{Cc}\x{200B}\x{FEFF}]+", " ")
+    """In NFC, with one space for each run of spaces, control characters and zero-width spaces. Null becomes empty."""
+    spaced = pc.replace_substring_regex(
+        pc.utf8_normalize(pc.fill_null(text, ""), "NFC"), r"[\pZ\p{Cc}\x{200B}\x{FEFF}]+", " "
+    )
     return pc.utf8_trim(spaced, " ")
 
 

@@ -90,6 +90,21 @@ def test_a_named_encoding_is_used(tmp_path, encoding):
     assert read(tmp_path / "labels.csv", encoding)[1]["query"].tolist() == ["\u673a"]
 
 
+@pytest.mark.parametrize(
+    ("dates", "month"),
+    [(("2026-11-02", "2026-11-03 10:00"), 11), (("02.11.2026", "13.11.2026"), 11), (("2 Nov 2026", "3 Nov 2026"), 11),
+     (("2/11/2026", "2/13/2026"), 2), (("2/11/2026", "3/11/2026"), None), (("46328", "46329"), None)],
+)  # fmt: skip
+def test_a_date_is_read_in_any_spelling_that_leaves_no_doubt(tmp_path, dates, month):
+    (tmp_path / "labels.csv").write_text("day," + HEADER + "".join(f"{day},a,1,x,4\n" for day in dates))
+    labels = {"columns": {"labelled_at": "day"}}
+    if month:
+        assert read(tmp_path / "labels.csv", labels=labels)[1]["labelled_at"].dt.month.tolist() == [month] * 2
+    else:
+        with pytest.raises(UserError, match="2026-12-01"):
+            read(tmp_path / "labels.csv", labels=labels)
+
+
 def test_the_home_depot_file_reads_whole(pytestconfig):
     from relcascade.config import load_settings
 

@@ -10,6 +10,6 @@ def test_queries_that_differ_in_case_spacing_or_unicode_form_are_one():
 
 
 def test_a_blank_title_gives_no_text_and_a_missing_field_reads_as_empty():
-    fields = {"title": pa.array(["A  {sofa}", " ", None, "Desk"]), "brand": pa.array(["Elkin", "x", "x", None])}
+    fields = {"title": pa.array(["A  {sofa}", " ", None, "De\u0301sk"]), "brand": pa.array(["Elkin", "x", "x", None])}
     texts = product_text(Template(product="{brand} {title}!"), fields)
-    assert texts.to_pylist() == ["Elkin A {sofa}!", None, None, "Desk!"]
+    assert texts.to_pylist() == ["Elkin A {sofa}!", None, None, "D\u00e9sk!"]
