@@ -14,9 +14,11 @@ from relcascade.demo.generate import DAYS, write_shop
 from relcascade.errors import UserError
 from relcascade.exchange.ratings import read_ratings
 from relcascade.exchange.results import Format
-from relcascade.steps.calibrate import build_release, promote_if_it_passes
+from relcascade.report.words import describe_release
+from relcascade.steps.calibrate import build_release
 from relcascade.steps.human_labels import import_ratings
 from relcascade.steps.query import print_query
+from relcascade.steps.releases import promote
 from relcascade.steps.train import train
 from relcascade.warehouse.store import open_warehouse
 
@@ -56,11 +58,14 @@ def run_demo(project: Path) -> None:
     with open_warehouse(settings) as warehouse:
         import_ratings(warehouse, *read_ratings(project / "data" / "labels.csv", settings, None, datetime.now(UTC)))
         train(settings, lambda _: nullcontext(warehouse), settings.stages)
-        promote_if_it_passes(warehouse, build_release(warehouse))
-        airflow(project, "db", "migrate")
-        for day in DAYS:
-            log.info("Airflow runs relcascade_daily for %s; its log is in %s", day, settings.storage.logs)
-            run_daily_dag(project, day)
+        release = build_release(warehouse)
+        log.info("%s", describe_release(release))
+        promote(warehouse, release)
+    airflow(project, "db", "migrate")
+    for day in DAYS:
+        log.info("Airflow runs relcascade_daily for %s; its log is in %s", day, settings.storage.logs)
+        run_daily_dag(project, day)
+    with open_warehouse(settings) as warehouse:
         for title, sql in _VIEWS.items():
             print(f"\n{title}\n")
             print_query(warehouse, sql, Format.table, sys.stdout)
