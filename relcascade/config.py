@@ -54,7 +54,7 @@ Folder = Annotated[Location, AfterValidator(_local), Field(validate_default=True
 Identifier = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$", max_length=64)]
 Share = Annotated[float, Field(ge=0, le=1)]
 SparkConf = dict[str, str | bool | int | float]
-Precision = Literal["float32", "bfloat16", "float16"]
+Precision = Literal["float32", "bfloat16", "float16", "int8"]
 
 
 class Source(Section):
@@ -235,6 +235,12 @@ class Stage(Section):
         if isinstance(layers, tuple) and (layers[:1] != (1,) or list(layers) != sorted(set(layers))):
             raise fault
         return layers
+
+    @model_validator(mode="after")
+    def _int8_is_for_cpus(self) -> Self:
+        if self.precision == "int8" and self.spark.gpus:
+            raise ValueError("int8 runs on CPUs only: use bfloat16, or set spark.gpus to 0")
+        return self
 
     @property
     def kept_layers(self) -> list[int]:

@@ -29,20 +29,22 @@ def public_data(name):
     return Path(folder, name)
 
 
-def tiny_model(folder, architecture, layers=2):
+def tiny_model(folder, architecture, layers=2, **changes):
     """Random weights and a word-level tokenizer. A decoder has no pad token and pads on the left."""
     import transformers
     from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
+
+    from relcascade.models.tokens import is_decoder
 
     vocabulary = {word: number for number, word in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", *WORDS])}
     backend = Tokenizer(models.WordLevel(vocabulary, unk_token="[UNK]"))
     backend.normalizer = normalizers.Lowercase()
     backend.pre_tokenizer = pre_tokenizers.Whitespace()
     specials = [("[CLS]", 2), ("[SEP]", 3)]
-    shape = {"vocab_size": len(vocabulary), "hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": layers}
+    shape = {"vocab_size": len(vocabulary) + 1, "hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": layers}
     shape |= {"num_attention_heads": 2, "max_position_embeddings": 160, "initializer_range": 0.2}
     shape |= {"bos_token_id": 2, "eos_token_id": 3}
-    if architecture in DECODERS:
+    if is_decoder(transformers.AutoConfig.for_model(architecture)):
         backend.post_processor = processors.TemplateProcessing("[CLS] $A", special_tokens=specials)
         tokens = {"bos_token": "[CLS]", "eos_token": "[SEP]", "padding_side": "left"}
         shape |= {"num_key_value_heads": 1, "head_dim": 16, "pad_token_id": None}
@@ -50,12 +52,15 @@ def tiny_model(folder, architecture, layers=2):
         backend.post_processor = processors.TemplateProcessing(
             "[CLS] $A [SEP]", "[CLS] $A [SEP] $B:1 [SEP]:1", specials
         )
-        inputs = ["input_ids", "attention_mask", *["token_type_ids"] * (architecture == "bert")]
+        inputs = ["input_ids", "attention_mask", *["token_type_ids"] * (architecture in ("bert", "electra"))]
         tokens = {"cls_token": "[CLS]", "sep_token": "[SEP]", "pad_token": "[PAD]", "model_input_names": inputs}
         shape |= {"pad_token_id": 0, "cls_token_id": 2, "sep_token_id": 3}
+    if architecture == "deberta-v2":  # As DeBERTa-v3 has them.
+        shape |= {"relative_attention": True, "pos_att_type": ["p2c", "c2p"], "share_att_key": True}
+        shape |= {"position_buckets": 16, "norm_rel_ebd": "layer_norm", "position_biased_input": False}
     transformers.PreTrainedTokenizerFast(tokenizer_object=backend, unk_token="[UNK]", **tokens).save_pretrained(folder)
     transformers.set_seed(0)
-    config = transformers.AutoConfig.for_model(architecture, **shape)
+    config = transformers.AutoConfig.for_model(architecture, **shape | changes)
     transformers.AutoModel.from_config(config).save_pretrained(folder)
     return str(folder)
 

@@ -9,7 +9,9 @@ from relcascade.config import Training
 from relcascade.errors import UserError
 
 # A CPU is fastest while a batch's activations fit its cache; a GPU needs a large batch to be busy.
-BATCH_TOKENS = {"cpu": 2048, "cuda": 16384}
+BATCH_TOKENS = {"cpu": 1024, "cuda": 16384}
+# Attention sees each prompt whole and padded. This bounds its memory where prompts are nearly all prefix.
+_UNSHARED_BUDGETS = 4
 # More would save little padding, and would make a batch of pairs that are alike.
 _BATCHES_SORTED_TOGETHER = 20
 
@@ -25,6 +27,18 @@ def batches(lengths: np.ndarray, budget: int) -> Iterator[np.ndarray]:
         size = max(1, budget // int(lengths[order[start]]))
         yield order[start : start + size]
         start += size
+
+
+def tree_batches(lengths: Sequence[int], shared: Sequence[int], budget: int) -> Iterator[slice]:
+    """Runs of prompts whose tokens stay within the budget, not counting those `shared` with the prompt before."""
+    start = tokens = longest = 0
+    for row, length in enumerate(lengths):
+        tokens, longest = tokens + length - shared[row], max(longest, length)
+        if row > start and (tokens > budget or (row + 1 - start) * longest > _UNSHARED_BUDGETS * budget):
+            yield slice(start, row)
+            start, tokens, longest = row, length, length
+    if lengths:
+        yield slice(start, len(lengths))
 
 
 def training_batches(lengths: np.ndarray, rows: np.ndarray, training: Training) -> list[np.ndarray]:

@@ -1,6 +1,8 @@
-"""The one scoring path: Spark's UDFs and calibration both call it."""
+"""The one scoring path: Spark's UDFs, calibration and `relcascade label` all call it."""
 
-from collections.abc import Sequence
+import logging
+from collections import deque
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,15 +12,33 @@ import transformers
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from relcascade.config import Precision
-from relcascade.models.batching import BATCH_TOKENS, batches, choose_device
+from relcascade.errors import UserError
+from relcascade.models.batching import BATCH_TOKENS, choose_device
 from relcascade.models.card import Card, StageModel
-from relcascade.models.tokens import PairTokenizer
+from relcascade.models.forward import Plain, fast_pass
+from relcascade.models.linear import Int8Linear, replace_linears
+from relcascade.models.tokens import PairTokenizer, Tokens
+
+log = logging.getLogger(__name__)
+
+# Pairs that share a query, the start of a title, or nothing, in lengths that need padding.
+_SAMPLE = [
+    ("red sofa", "large red sofa, modern"),
+    ("red sofa", "large blue desk " * 12),
+    ("kettle", "simple kettle repair kit"),
+]
+# How far rounding alone may move a logit, as a share of the largest.
+_ROUNDING = {"float32": 1e-3, "float16": 0.03, "bfloat16": 0.1, "int8": 0.1}
 
 
 def quiet_transformers() -> None:
     """A new head is intended, so the report about it is noise, as is a bar for each load."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
+
+
+def float_type(precision: Precision) -> torch.dtype:
+    return torch.float32 if precision == "int8" else getattr(torch, precision)
 
 
 @dataclass(frozen=True)
@@ -28,36 +48,79 @@ class Scores:
 
 
 class Scorer:
+    """Takes the fast pass only if, on this machine and these weights, it repeats the plain one on sample pairs."""
+
     def __init__(
         self, folder: Path, precision: Precision = "float32", device: str = "cpu", batch_tokens: int | None = None
     ) -> None:
         quiet_transformers()
         card = Card.load(folder)
-        self._device = torch.device(device)
-        self._budget = batch_tokens or BATCH_TOKENS[self._device.type]
-        self._model = AutoModelForSequenceClassification.from_pretrained(
-            folder, dtype=getattr(torch, precision), device_map=self._device
-        ).eval()
+        self._name = folder.name
+        self.budget = batch_tokens or BATCH_TOKENS[torch.device(device).type]
+        model = _load(folder, precision, device)
+        self._grades = model.config.num_labels
         tokenizer = AutoTokenizer.from_pretrained(folder)
-        self._pairs = PairTokenizer(tokenizer, self._model.config, card.template, card.max_length, card.match_marks)
+        self.pairs = PairTokenizer(tokenizer, model.config, card.template, card.max_length, card.match_marks)
+        self.forward = Plain(model, self.pairs)
+        if fast := fast_pass(model.config):
+            try:
+                self.forward = self._checked(fast, model, _ROUNDING[precision])
+                return
+            except Exception as error:  # The fast passes lean on details that another torch or transformers may change.
+                log.warning("Stage %s takes the plain forward pass, since the fast one failed: %s", self._name, error)
+            del self.forward, model  # Two copies may not fit a GPU.
+            self.forward = Plain(_load(folder, precision, device), self.pairs)
+
+    @torch.inference_mode()
+    def _checked(self, fast: type[Plain], model: torch.nn.Module, rounding: float) -> Plain:
+        sample = self.pairs.encode(*zip(*_SAMPLE, strict=True))
+        expected = self.forward.logits(sample).float()
+        forward = fast(model, self.pairs)
+        allowed = rounding * max(1, expected.nan_to_num().abs().max().item())
+        torch.testing.assert_close(forward.logits(sample).float(), expected, rtol=0, atol=allowed, equal_nan=True)
+        return forward
 
     @torch.inference_mode()
     def score(self, queries: Sequence[str], products: Sequence[str]) -> Scores:
         """Takes normalized queries and filled product templates, as `models.text` makes them."""
-        encoded = self._pairs.encode(queries, products)
-        lengths = np.array([len(tokens.ids) for tokens in encoded], dtype=int)
-        fitting = np.flatnonzero(lengths <= self._pairs.longest)
-        groups = [fitting[batch] for batch in batches(lengths[fitting], self._budget)]
-        outputs = []
-        for rows in groups:
-            inputs = self._pairs.pad([encoded[row] for row in rows])
-            outputs.append(self._model(**{k: v.to(self._device) for k, v in inputs.items()}).logits)
-        probabilities = np.full((len(encoded), self._model.config.num_labels), np.nan, dtype=np.float32)
-        if groups:
-            logits = torch.cat(outputs).float()
+        encoded = self.pairs.encode(queries, products)
+        probabilities = np.full((len(encoded), self._grades), np.nan, dtype=np.float32)
+        if fitting := [row for row, tokens in enumerate(encoded) if len(tokens.ids) <= self.pairs.longest]:
+            rows, outputs = zip(*self._batch_logits(encoded, np.array(fitting)), strict=True)
+            logits = torch.cat(outputs).float().cpu()  # The only wait for the GPU.
             logits[~logits.isfinite().all(dim=1)] = torch.nan
-            probabilities[np.concatenate(groups)] = logits.softmax(dim=1).cpu().numpy()
+            probabilities[np.concatenate(rows)] = logits.softmax(dim=1).numpy()
         return Scores(probabilities, np.array([tokens.truncated for tokens in encoded], dtype=bool))
+
+    def _batch_logits(self, encoded: list[Tokens], rows: np.ndarray) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
+        """When memory runs out, this and all later batches are halved."""
+
+        def plan(rows: np.ndarray) -> deque[np.ndarray]:
+            return deque(rows[batch] for batch in self.forward.batches([encoded[row] for row in rows], self.budget))
+
+        waiting = plan(rows)
+        while waiting:
+            batch = [encoded[row] for row in waiting[0]]
+            try:
+                logits = self.forward.logits(batch)
+            except torch.OutOfMemoryError as error:
+                if len(batch) == 1:
+                    raise UserError(
+                        f"Stage '{self._name}' runs out of GPU memory on a single pair. "
+                        "Give it a larger GPU, or a whole one with spark.gpus = 1."
+                    ) from error
+                self.budget = min(self.budget, sum(len(tokens.ids) for tokens in batch)) // 2
+                log.warning("Stage %s ran out of memory, and goes on in batches of %d tokens", self._name, self.budget)
+                waiting = plan(np.concatenate(waiting))
+            else:
+                yield waiting.popleft(), logits
+
+
+def _load(folder: Path, precision: Precision, device: str) -> torch.nn.Module:
+    model = AutoModelForSequenceClassification.from_pretrained(folder, dtype=float_type(precision), device_map=device)
+    if precision == "int8":
+        replace_linears(model.base_model, Int8Linear)
+    return model.eval()
 
 
 _resident: dict[tuple[object, ...], Scorer] = {}

@@ -58,6 +58,8 @@ class PairTokenizer:
             self._frame = self._prompt_frame(template)
         else:
             self._frame = self._pair_frame()
+        # Called directly, it skips offsets and masks, which take longer than the ids.
+        self._backend = tokenizer.backend_tokenizer
 
     def _prompt_frame(self, template: Template) -> list[list[int]]:
         texts = [text for text, _ in template_parts(template.prompt)]
@@ -82,15 +84,9 @@ class PairTokenizer:
 
     def _ids(self, texts: Sequence[str], lead: str) -> list[list[int]]:
         distinct = list(dict.fromkeys(texts))
-        encoded = self._tokenizer(
-            [lead + text for text in distinct],
-            add_special_tokens=False,
-            split_special_tokens=True,
-            return_attention_mask=False,
-            return_token_type_ids=False,
-            verbose=False,
-        )
-        ids = dict(zip(distinct, encoded["input_ids"], strict=True))
+        self._backend.encode_special_tokens = True
+        encoded = self._backend.encode_batch_fast([lead + text for text in distinct], add_special_tokens=False)
+        ids = {text: encoding.ids for text, encoding in zip(distinct, encoded, strict=True)}
         return [ids[text] for text in texts]
 
     def encode(self, queries: Sequence[str], products: Sequence[str]) -> list[Tokens]:

@@ -8,6 +8,7 @@ import torch
 from relcascade.config import Settings, Stage
 from relcascade.models.batching import BATCH_TOKENS, batches, choose_device
 from relcascade.models.pretrained import load_pretrained
+from relcascade.models.scorer import float_type
 from relcascade.models.tokens import PairTokenizer, is_decoder
 
 
@@ -15,7 +16,7 @@ from relcascade.models.tokens import PairTokenizer, is_decoder
 def untuned_features(settings: Settings, stage: Stage, queries: Sequence[str], products: Sequence[str]) -> np.ndarray:
     """The hidden state that a classification head would read, for each pair."""
     device = torch.device(choose_device(stage.name, bool(stage.spark.gpus), (), torch.cuda.device_count()))
-    model, tokenizer = load_pretrained(stage, settings.scale, getattr(torch, stage.scoring_precision))
+    model, tokenizer = load_pretrained(stage, settings.scale, float_type(stage.scoring_precision))
     body = model.base_model.to(device).eval()
     pairs = PairTokenizer(tokenizer, model.config, settings.template, stage.max_length)
     encoded = pairs.encode(queries, products)

@@ -1,0 +1,59 @@
+"""Faster matrix products for scoring on a CPU, put in the place of a model's own linear layers."""
+
+from collections.abc import Callable
+
+import torch
+
+
+class PackedLinear(torch.nn.Module):
+    """The same product through oneDNN, on weights that are laid out for it once.
+
+    torch's own choice for float32, MKL, leaves half of an AMD core's vector width unused.
+    """
+
+    def __init__(self, linear: torch.nn.Linear) -> None:
+        super().__init__()
+        self._weight = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach(), 1024)
+        self._bias = linear.bias
+        self.then_gelu = False
+
+    def forward(self, rows: torch.Tensor) -> torch.Tensor:
+        after = ("gelu", [], "none") if self.then_gelu else ("none", [], "")
+        return torch.ops.mkldnn._linear_pointwise(rows, self._weight, self._bias, *after)
+
+
+class Int8Linear(torch.nn.Module):
+    """Each token has a scale of its own, so a pair's score does not depend on its batch."""
+
+    def __init__(self, linear: torch.nn.Linear) -> None:
+        super().__init__()
+        self._weight, scales = _to_int8(linear.weight.detach())
+        self._scales = scales.squeeze(1)
+        self._bias = torch.zeros(()) if linear.bias is None else linear.bias
+
+    def forward(self, rows: torch.Tensor) -> torch.Tensor:
+        whole, scales = _to_int8(rows.flatten(end_dim=-2))
+        product = torch._int_mm(whole, self._weight.T).float().mul_(self._scales)
+        return torch.addcmul(self._bias, product, scales, out=product).unflatten(0, rows.shape[:-1])
+
+
+def _to_int8(rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    scales = torch.maximum(rows.amax(1, keepdim=True), -rows.amin(1, keepdim=True)).clamp_(min=1e-12).div_(127)
+    return (rows * scales.reciprocal()).round_().to(torch.int8), scales
+
+
+def replace_linears(root: torch.nn.Module, kind: Callable[[torch.nn.Linear], torch.nn.Module]) -> None:
+    for name in [name for name, module in root.named_modules() if type(module) is torch.nn.Linear]:
+        root.set_submodule(name, kind(root.get_submodule(name)))
+
+
+def pack_linears(model: torch.nn.Module) -> None:
+    """Does nothing where oneDNN lacks the device or the precision."""
+    if model.device.type != "cpu" or not torch.backends.mkldnn.is_available():
+        return
+    if model.dtype == torch.float32 or (model.dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()):
+        replace_linears(model.base_model, PackedLinear)
+    for module in list(model.modules()):
+        packed = hasattr(module, "intermediate_act_fn") and isinstance(module.dense, PackedLinear)
+        if packed and model.config.hidden_act == "gelu":
+            module.dense.then_gelu, module.intermediate_act_fn = True, torch.nn.Identity()

@@ -1,0 +1,118 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from transformers import AutoModelForSequenceClassification
+
+from relcascade.config import Stage
+from relcascade.errors import UserError
+from relcascade.models import forward
+from relcascade.models.batching import tree_batches
+from relcascade.models.finetune import finetune
+from relcascade.models.prefixes import grow_tree, shared_lengths
+from relcascade.models.scorer import Scorer
+from tests.kit import colour_examples, make_settings, tiny_model
+
+EXAMPLES = colour_examples(60)
+# Among them: a repeated pair, a title that starts another, and one that is cut.
+QUERIES = [*EXAMPLES["query"], *["sofa"] * 4]
+PRODUCTS = [*EXAMPLES["product_text"], "red desk", "red desk", "red desk chair", "blue " * 300]
+DEVICES = ["cpu", pytest.param("cuda:0", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
+
+
+def stage_folder(folder, architecture, **changes):
+    training = {"learning_rate": 1e-2, "mixed_precision": False}
+    stage = Stage(name="s", model=tiny_model(folder / "base", architecture, **changes), training=training)
+    finetune(make_settings(folder), stage, EXAMPLES, folder / "s")
+    return folder / "s"
+
+
+@torch.inference_mode()
+def assert_as_transformers_scores_each_pair_alone(scorer, folder):
+    model = AutoModelForSequenceClassification.from_pretrained(folder)
+    alone = [model(**scorer.pairs.pad([pair])).logits[0] for pair in scorer.pairs.encode(QUERIES, PRODUCTS)]
+    expected = torch.stack(alone).softmax(1).numpy()
+    assert expected.std(axis=0).max() > 0.005
+    np.testing.assert_allclose(scorer.score(QUERIES, PRODUCTS).probabilities, expected, atol=2e-5)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("architecture", forward.FAST_ENCODERS + forward.FAST_DECODERS)
+def test_each_fast_pass_repeats_the_plain_one(tmp_path, architecture, device):
+    folder = stage_folder(tmp_path, architecture)
+    for budget in (40, 100_000):
+        scorer = Scorer(folder, device=device, batch_tokens=budget)
+        assert type(scorer.forward) is not forward.Plain
+        assert_as_transformers_scores_each_pair_alone(scorer, folder)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "changes", "expected"),
+    [
+        ("gpt2", {}, forward.Plain),
+        ("qwen2", {"use_sliding_window": True, "sliding_window": 8, "max_window_layers": 0}, forward.Plain),
+        ("modernbert", {"classifier_pooling": "mean"}, forward.FastEncoder),
+    ],
+)
+def test_what_a_shortcut_cannot_serve_runs_in_full(tmp_path, architecture, changes, expected):
+    folder = stage_folder(tmp_path, architecture, **changes)
+    scorer = Scorer(folder)
+    assert type(scorer.forward) is expected
+    assert_as_transformers_scores_each_pair_alone(scorer, folder)
+
+
+def test_a_fast_pass_that_disagrees_on_the_sample_is_not_taken(tmp_path, monkeypatch):
+    folder = stage_folder(tmp_path, "gemma3_text", sliding_window=4)
+    monkeypatch.setattr("relcascade.models.scorer.fast_pass", lambda config: forward.FastDecoder)
+    scorer = Scorer(folder)
+    assert type(scorer.forward) is forward.Plain
+    assert_as_transformers_scores_each_pair_alone(scorer, folder)
+
+
+@pytest.mark.parametrize("architecture", ["bert", "llama"])
+def test_int8_is_close_and_does_not_depend_on_the_batch(tmp_path, architecture):
+    folder = stage_folder(tmp_path, architecture)
+    full, small, large = (
+        Scorer(folder, precision, batch_tokens=budget).score(QUERIES, PRODUCTS).probabilities
+        for precision, budget in (("float32", None), ("int8", 1), ("int8", 10_000))
+    )
+    assert np.abs(small - large).mean() < np.abs(small - full).mean() / 10 < 0.002
+
+
+@pytest.mark.parametrize("architecture", ["bert", "llama"])
+def test_running_out_of_memory_halves_the_batch_and_goes_on(tmp_path, architecture):
+    folder = stage_folder(tmp_path, architecture)
+    scorer, room = Scorer(folder, batch_tokens=4096), 200
+
+    def allocate(module, ids):
+        if ids[0].numel() > room:
+            raise torch.OutOfMemoryError
+
+    scorer.forward._model.get_input_embeddings().register_forward_pre_hook(allocate)
+    assert_as_transformers_scores_each_pair_alone(scorer, folder)
+    assert 100 <= scorer.budget < 400
+    room = 3
+    with pytest.raises(UserError, match="on a single pair"):
+        scorer.score(QUERIES, PRODUCTS)
+
+
+prompts = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=6), min_size=1, max_size=20).map(sorted)
+
+
+@given(prompts)
+def test_the_tree_holds_each_distinct_prefix_once_and_spells_each_prompt(prompts):
+    tree = grow_tree(prompts)
+    assert len(tree["ids"]) == len({tuple(prompt[: n + 1]) for prompt in prompts for n in range(len(prompt))})
+    for prompt, path, end in zip(prompts, tree["paths"], tree["ends"], strict=True):
+        nodes = path[: len(prompt)]
+        assert tree["ids"][nodes].tolist() == prompt
+        assert tree["positions"][nodes].tolist() == list(range(len(prompt)))
+        assert nodes[-1] == end
+
+
+@given(prompts, st.integers(1, 30))
+def test_tree_batches_cover_each_prompt_once_within_the_budget(prompts, budget):
+    cuts = [prompts[cut] for cut in tree_batches(list(map(len, prompts)), shared_lengths(prompts), budget)]
+    assert [prompt for cut in cuts for prompt in cut] == prompts
+    assert all(len(cut) == 1 or len(grow_tree(cut)["ids"]) <= budget for cut in cuts)
