@@ -104,6 +104,38 @@ def paper_policy(thresholds, grades=5):
     return Policy(stages=stages, pools=pools, rule=rule)
 
 
+def add_release(settings, models, precision="float32", share=0.5):
+    """Makes live a release of three stages, each of which accepts about `share` of its inputs."""
+    import numpy as np
+
+    from relcascade.models.scorer import Scorer
+    from relcascade.release import Release, ReleasedStage, Releases, model_version
+
+    examples = colour_examples()
+    texts = examples["query"].tolist(), examples["product_text"].tolist()
+    tops = [Scorer(folder).score(*texts).probabilities.max(axis=1) for folder in models.values()]
+    stages = [
+        ReleasedStage(
+            name=name,
+            model_version=model_version(folder, stage_precision),
+            precision=stage_precision,
+            seconds_per_pair=cost / 100,
+            relative_cost=cost,
+        )
+        for (name, folder), cost, stage_precision in zip(
+            models.items(), (0.1, 0.5, 1), ("float32", "float32", precision), strict=True
+        )
+    ]
+    policy = paper_policy([float(np.quantile(top, 1 - share)) for top in tops])
+    draft = Release(
+        template=settings.template, scale=settings.scale, ladder=stages, policy=policy.model_dump(), evaluation={}
+    )
+    releases = Releases(settings.storage.releases)
+    release = releases.add(draft, models)
+    releases.promote(release)
+    return release
+
+
 def generated_sample(queries, seed=0, noise=(1.0, 0.4, 0.1), costs=(0.1, 0.4, 1), sharpness=(2, 1.5, 1.5)):
     """Five pairs a query. Each stage sees the true logits through noise that a query's pairs partly share,
     and overstates them by its sharpness."""

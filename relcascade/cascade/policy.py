@@ -1,5 +1,6 @@
 """A routing policy, as data, and its one implementation: tuning, evaluation and Spark all call `decide`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 
 import numpy as np
@@ -38,11 +39,18 @@ class Policy(Section):
 
     def route(self, probabilities: np.ndarray) -> Decisions:
         """The whole cascade, where every trained stage's probabilities are known, as for held-out labels."""
-        used = probabilities[:, self.stages]
-        routed = self.decide(used[:, :1])
-        for depth in range(2, len(self.stages) + 1):
-            waiting = routed.outcome == "deferred"
-            step = self.decide(used[waiting, :depth])
+        return self.run(len(probabilities), lambda stage, rows: probabilities[rows, stage])
+
+    def run(self, count: int, score: Callable[[int, np.ndarray], np.ndarray]) -> Decisions:
+        """The whole cascade. `score` gives a trained stage's probabilities for the rows that reach it."""
+        waiting = np.arange(count)
+        history = score(self.stages[0], waiting)[:, None]
+        routed = self.decide(history)
+        for stage in self.stages[1:]:
+            deferred = routed.outcome[waiting] == "deferred"
+            waiting = waiting[deferred]
+            history = np.concatenate([history[deferred], score(stage, waiting)[:, None]], axis=1)
+            step = self.decide(history)
             for field in fields(Decisions):
                 getattr(routed, field.name)[waiting] = getattr(step, field.name)
         return routed

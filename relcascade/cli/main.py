@@ -4,7 +4,7 @@ import sys
 
 from typer import Typer
 
-from relcascade.cli import days, evaluate, models, project, releases
+from relcascade.cli import days, evaluate, label, models, project, releases
 from relcascade.steps.entry import user_facing
 
 app = Typer(
@@ -27,6 +27,7 @@ release.command()(releases.promote)
 release.command()(releases.rollback)
 app.add_typer(release, name="release")
 app.command()(days.run)
+app.command()(label.label)
 app.command()(days.sql)
 
 

@@ -22,23 +22,51 @@ _HEADER_SEARCH_ROWS = 20
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 Rows = Iterable[Sequence[object]]
+NumberedRows = Iterator[tuple[int, Sequence[object]]]
 
 
-def read_columns(path: Path, names: Sequence[str], encoding: str | None = None) -> pd.DataFrame:
-    """The named columns as trimmed text, indexed by row number in the file. Empty rows are left out.
+def read_table(path: Path, names: Sequence[str], fix: str, encoding: str | None = None) -> pd.DataFrame:
+    """Every column, indexed by row number in the file. Parquet and JSON keep their types.
 
-    The header is the first row that holds all the names, in any letter case and spacing.
+    The header is the first row that holds all the `names`, in any letter case and spacing. If none does, the error
+    ends with `fix`.
     """
     if not path.is_file():
         raise UserError(f"There is no file {path}.")
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"{path} is over the limit of {MAX_BYTES // 2**30} GiB. Split it into several files.")
     try:
-        return _below_header(_readings(path, encoding), list(dict.fromkeys(names)), path)
+        header, rows = _find_header(_readings(path, encoding), list(dict.fromkeys(names)), path, fix)
+        if path.suffix.lower() != ".parquet":
+            return _below(header, rows, path)
+        frame = pq.read_table(path).to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True)
+        return frame.set_axis(frame.index + 1)
     except (csv.Error, BadZipFile, pa.ArrowException) as error:
         raise UserError(
             f"{path} can't be read as a {path.suffix} file: {error}. Save it again from a spreadsheet."
         ) from error
+
+
+def read_columns(path: Path, names: Sequence[str], fix: str, encoding: str | None = None) -> pd.DataFrame:
+    """The named columns of `read_table`, as trimmed text."""
+    table = read_table(path, names, fix, encoding).dropna(how="all")
+    return pd.DataFrame({name: text_of(column_of(table, name)) for name in names}, table.index, dtype=object)
+
+
+def column_of(frame: pd.DataFrame, name: str) -> pd.Series | None:
+    """In any letter case and spacing. None unless exactly one matches."""
+    places = [place for place, column in enumerate(frame.columns) if fold(str(column)) == fold(name)]
+    return frame.iloc[:, places[0]] if len(places) == 1 else None
+
+
+def text_of(column: pd.Series) -> list[str]:
+    return ["" if missing else _cell(value) for value, missing in zip(column.tolist(), column.isna(), strict=True)]
+
+
+def _cell(value: object) -> str:
+    """A column of ids with a gap in it is often stored as floats."""
+    whole = int(value) if isinstance(value, float) and value.is_integer() else value
+    return "" if value is None else str(whole).strip()
 
 
 def _readings(path: Path, encoding: str | None) -> Iterator[tuple[int, Rows]]:
@@ -48,8 +76,7 @@ def _readings(path: Path, encoding: str | None) -> Iterator[tuple[int, Rows]]:
             for sheet in pd.read_excel(path, None, engine="openpyxl", header=None, dtype=str, na_filter=False).values():
                 yield 1, sheet.to_numpy().tolist()
         case ".parquet":
-            table = pq.read_table(path)
-            yield (0, [table.column_names, *zip(*(map(_whole, c.to_pylist()) for c in table.columns), strict=True)])
+            yield 0, [pq.read_schema(path).names]
         case ".jsonl" | ".ndjson":
             yield 0, _json_rows(_text(path, encoding), path)
         case ".csv" | ".tsv" | ".txt":
@@ -58,11 +85,6 @@ def _readings(path: Path, encoding: str | None) -> Iterator[tuple[int, Rows]]:
                 yield 1, _csv_rows(text, separator)
         case _:
             raise UserError(f"{path} is not a .csv, .tsv, .xlsx, .jsonl or .parquet file. Save it as one.")
-
-
-def _whole(value: object) -> object:
-    """A column of ids with a gap in it is often stored as floats."""
-    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _text(path: Path, encoding: str | None) -> str:
@@ -96,48 +118,47 @@ def _json_rows(text: str, path: Path) -> Rows:
     records = []
     for number, line in enumerate(io.StringIO(text, newline=None), start=1):
         try:
-            records.append({**json.loads(line if line.strip() else "{}", parse_int=str, parse_float=str)})
+            records.append({**json.loads(line if line.strip() else "{}")})
         except (ValueError, TypeError, RecursionError) as error:
             raise UserError(f"Line {number} of {path} is not a JSON object. Put one object on each line.") from error
     header = list(dict.fromkeys(key for record in records for key in record))
     return [header, *([record.get(key) for key in header] for record in records)]
 
 
-def _below_header(readings: Iterable[tuple[int, Rows]], names: list[str], path: Path) -> pd.DataFrame:
+def _find_header(
+    readings: Iterable[tuple[int, Rows]], names: list[str], path: Path, fix: str
+) -> tuple[list[str], NumberedRows]:
     closest: tuple[int, int, list[str]] = (0, 0, [])
     for first, reading in readings:
-        rows = (
-            (number, ["" if c is None else str(c).strip() for c in row]) for number, row in enumerate(reading, first)
-        )
+        rows = enumerate(reading, first)
         try:
-            for _, header in islice(rows, _HEADER_SEARCH_ROWS):
-                found = sum(fold(name) in map(fold, header) for name in names)
+            for _, row in islice(rows, _HEADER_SEARCH_ROWS):
+                header = list(map(_cell, row))
+                folded = list(map(fold, header))
+                found = sum(fold(name) in folded for name in names)
                 closest = max(closest, (found, len(header), header), key=lambda candidate: candidate[:2])
-                if found == len(names):
-                    break
-            else:
-                continue
+                if found < len(names):
+                    continue
+                if repeated := [name for name in names if folded.count(fold(name)) > 1]:
+                    raise UserError(f"{path} has several columns named {repeated[0]!r}. Rename or remove all but one.")
+                return header, rows
         except csv.Error:  # Quotes make no sense under the wrong separator.
             continue
-        return _select(header, rows, names, path)
     missing = [name for name in names if fold(name) not in map(fold, closest[2])]
-    raise UserError(
-        f"{path} has no column {', '.join(map(repr, missing))}. It has: {', '.join(closest[2])[:300] or 'nothing'}. "
-        "Name its columns in [labels.columns] of the settings."
-    )
+    has = ", ".join(closest[2])[:300] or "nothing"
+    raise UserError(f"{path} has no column {', '.join(map(repr, missing))}. It has: {has}. {fix}")
 
 
-def _select(header: list[str], rows: Iterable[tuple[int, list[str]]], names: list[str], path: Path) -> pd.DataFrame:
-    folded = [fold(cell) for cell in header]
-    if repeated := [name for name in names if folded.count(fold(name)) > 1]:
-        raise UserError(f"{path} has several columns named {repeated[0]!r}. Rename or remove all but one.")
-    places = [folded.index(fold(name)) for name in names]
+def _below(header: list[str], rows: NumberedRows, path: Path) -> pd.DataFrame:
+    """Leaves out empty rows, repeats of the header, and columns with neither a name nor a value."""
     kept = {}
     for number, row in rows:
-        if any(row[len(header) :]):
+        cells = list(map(_cell, row))
+        if any(cells[len(header) :]):
             raise UserError(
                 f"Row {number} of {path} has more cells than the header. Quote any text that holds the separator."
             )
-        if any(row) and row != header:
-            kept[number] = [row[place] if place < len(row) else "" for place in places]
-    return pd.DataFrame(list(kept.values()), index=list(kept), columns=names, dtype=object)
+        if any(cells) and cells != header:
+            kept[number] = [*row[: len(header)], *[""] * (len(header) - len(row))]
+    frame = pd.DataFrame(list(kept.values()), index=list(kept), columns=header, dtype=object)
+    return frame.loc[:, [bool(name) or any(text_of(column)) for name, column in frame.items()]]

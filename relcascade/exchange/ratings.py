@@ -23,7 +23,8 @@ def read_ratings(path: Path, settings: Settings, encoding: str | None, now: date
         name: columns["title"] if name == "title" else name
         for name in (*settings.template.fields, *settings.labels.slices)
     }
-    cells = read_columns(path, [*columns.values(), *fields.values()], encoding or settings.labels.encoding)
+    fix = "Name its columns in [labels.columns] of the settings."
+    cells = read_columns(path, [*columns.values(), *fields.values()], fix, encoding or settings.labels.encoding)
     if cells.empty:
         raise UserError(f"{path} has a header and no ratings.")
     raw = pd.DataFrame({ours: cells[theirs] for ours, theirs in columns.items()})

@@ -36,7 +36,7 @@ def write_rows(names: Sequence[str], rows: Iterable[Sequence[Any]], format: Form
             names = [f"{name}_{n}" if name in names[: n - 1] else name for n, name in enumerate(names, start=1)]
             out.write("[")
             for number, row in enumerate(rows):
-                out.write(("," if number else "") + "\n" + _json(dict(zip(names, row, strict=True))))
+                out.write(("," if number else "") + "\n" + as_json(dict(zip(names, row, strict=True))))
             out.write("\n]\n")
 
 
@@ -55,14 +55,14 @@ def _plain(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _json(value: Any) -> str:
+def as_json(value: Any) -> str:
     return json.dumps(_plain(value), ensure_ascii=False, default=str)
 
 
 def _for_spreadsheet(value: Any) -> Any:
     """A leading apostrophe keeps a spreadsheet from running text as a formula."""
     if isinstance(value, list | tuple | dict):
-        return _json(value)
+        return as_json(value)
     return "'" + value if isinstance(value, str) and _FORMULA.match(value) else value
 
 
@@ -71,5 +71,5 @@ def _for_terminal(value: Any) -> str:
         return "[" + ", ".join(map(_for_terminal, value)) + "]"
     if isinstance(value, float):
         return str(round(value, 6))
-    text = "NULL" if value is None else _json(value) if isinstance(value, tuple | dict) else str(value)
+    text = "NULL" if value is None else as_json(value) if isinstance(value, tuple | dict) else str(value)
     return _CONTROL.sub(lambda control: repr(control[0])[1:-1], text)

@@ -2,7 +2,7 @@
 
 import logging
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -81,12 +81,18 @@ class Scorer:
         return forward
 
     @torch.inference_mode()
-    def score(self, queries: Sequence[str], products: Sequence[str]) -> Scores:
+    def score(
+        self, queries: Sequence[str], products: Sequence[str], progress: Callable[[int], object] = lambda pairs: None
+    ) -> Scores:
         """Takes normalized queries and filled product templates, as `models.text` makes them."""
         encoded = self.pairs.encode(queries, products)
         probabilities = np.full((len(encoded), self._grades), np.nan, dtype=np.float32)
         if fitting := [row for row, tokens in enumerate(encoded) if len(tokens.ids) <= self.pairs.longest]:
-            rows, outputs = zip(*self._batch_logits(encoded, np.array(fitting)), strict=True)
+            rows, outputs = [], []
+            for batch, output in self._batch_logits(encoded, np.array(fitting)):
+                rows.append(batch)
+                outputs.append(output)
+                progress(len(batch))
             logits = torch.cat(outputs).float().cpu()  # The only wait for the GPU.
             logits[~logits.isfinite().all(dim=1)] = torch.nan
             probabilities[np.concatenate(rows)] = logits.softmax(dim=1).numpy()

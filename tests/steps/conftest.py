@@ -1,14 +1,11 @@
 import json
 
-import numpy as np
 import pandas as pd
 import pytest
 
 from relcascade.config import Stage
 from relcascade.models.finetune import finetune
-from relcascade.models.scorer import Scorer
-from relcascade.release import Release, ReleasedStage, Releases, model_version
-from tests.kit import colour_examples, make_settings, paper_policy, poison, tiny_model
+from tests.kit import add_release, colour_examples, make_settings, poison, tiny_model
 
 ARCHITECTURES = {"encoder": "bert", "middle": "gemma", "large": "llama"}
 
@@ -40,34 +37,8 @@ class Shop:
         pd.DataFrame(log, columns=columns).to_parquet(self.folder / "log.parquet")
         pd.DataFrame(titles.items(), columns=["product_id", "title"]).to_parquet(self.folder / "products.parquet")
 
-    def release(self, precision="float32", share=0.5):
-        examples = colour_examples()
-        texts = examples["query"].tolist(), examples["product_text"].tolist()
-        tops = [Scorer(folder).score(*texts).probabilities.max(axis=1) for folder in self.models.values()]
-        stages = [
-            ReleasedStage(
-                name=name,
-                model_version=model_version(folder, stage_precision),
-                precision=stage_precision,
-                seconds_per_pair=cost / 100,
-                relative_cost=cost,
-            )
-            for (name, folder), cost, stage_precision in zip(
-                self.models.items(), (0.1, 0.5, 1), ("float32", "float32", precision), strict=True
-            )
-        ]
-        policy = paper_policy([float(np.quantile(top, 1 - share)) for top in tops])
-        draft = Release(
-            template=self.settings.template,
-            scale=self.settings.scale,
-            ladder=stages,
-            policy=policy.model_dump(),
-            evaluation={},
-        )
-        releases = Releases(self.settings.storage.releases)
-        release = releases.add(draft, self.models)
-        releases.promote(release)
-        return release
+    def release(self, **options):
+        return add_release(self.settings, self.models, **options)
 
     def table(self, table, **where):
         return self.warehouse.read(table, **where).toArrow().to_pandas()

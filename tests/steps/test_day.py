@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from pyspark.sql import functions as F
 
+from relcascade import Cascade
 from relcascade.cascade.policy import Policy
 from relcascade.errors import UserError
 from relcascade.exchange.results import Format
@@ -85,6 +86,15 @@ def test_labels_are_those_of_the_policy_outside_spark(shop):
     assert labels["grade"].tolist() == routed.grade.tolist()
     np.testing.assert_allclose(labels["confidence"], routed.confidence, atol=1e-4)
     assert set(labels["product_id"][labels["truncated"]]) == {"long"}
+
+
+def test_python_grades_as_the_day_did(shop):
+    labels = shop.table(published.LABELS, day=FIRST)
+    cascade = Cascade.load(shop.folder / "releases" / shop.live.name)
+    labelled = cascade.label(labels.assign(title=labels["product_id"].map(TITLES)))
+    for name in ("grade", "decided_by"):
+        assert labelled[name].tolist() == labels[name].tolist()
+    np.testing.assert_allclose(labelled["confidence"], labels["confidence"], atol=1e-4)
 
 
 def test_attribution_adds_up(shop):
