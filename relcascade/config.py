@@ -4,7 +4,6 @@ import os
 import re
 import tomllib
 from pathlib import Path
-from string import Formatter
 from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo
 
@@ -24,6 +23,7 @@ from pydantic import (
 from relcascade.errors import UserError
 from relcascade.scale import Scale
 from relcascade.section import Section
+from relcascade.templates import template_parts
 
 FILE_NAME = "relcascade.toml"
 ENVIRONMENT_VARIABLE = "RELCASCADE_CONFIG"
@@ -49,6 +49,13 @@ def _local(location: str) -> str:
     return location
 
 
+def _spark_pattern(pattern: str) -> str:
+    letters = set(re.sub("'.*?'", "", pattern))
+    if not set("yMd") <= letters or {letter for letter in letters if letter.isalpha()} - set("yMdHhmsSaXZz"):
+        raise ValueError("use a Spark pattern with y for the year, M for the month and d for the day: 'yyyyMMdd'")
+    return pattern
+
+
 Location = Annotated[str, AfterValidator(_beside_settings)]
 Folder = Annotated[Location, AfterValidator(_local), Field(validate_default=True)]
 Identifier = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$", max_length=64)]
@@ -63,15 +70,7 @@ class Source(Section):
     path: Location | None = None
     format: str = "parquet"
     options: dict[str, str | bool | int] = {}
-    day_format: str | None = None
-
-    @field_validator("day_format")
-    @classmethod
-    def _is_a_spark_pattern(cls, pattern: str) -> str:
-        letters = set(re.sub("'.*?'", "", pattern))
-        if not set("yMd") <= letters or {letter for letter in letters if letter.isalpha()} - set("yMdHhmsSaXZz"):
-            raise ValueError("use a Spark pattern with y for the year, M for the month and d for the day: 'yyyyMMdd'")
-        return pattern
+    day_format: Annotated[str, AfterValidator(_spark_pattern)] | None = None
 
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:
@@ -159,14 +158,6 @@ class Labels(Section):
     split: Split = Split()
     window: PositiveInt = 50_000
     slices: tuple[str, ...] = ()
-
-
-def template_parts(template: str) -> list[tuple[str, str | None]]:
-    """(literal text, the field that follows it or None), in order."""
-    parts = list(Formatter().parse(template))
-    if any(field == "" or spec or conversion for _, field, spec, conversion in parts):
-        raise ValueError("write each field as a plain {name}")
-    return [(text, field) for text, field, _, _ in parts]
 
 
 class Template(Section):

@@ -1,1 +1,3 @@
 """Text in, probabilities out."""
+
+CARD_FILE = "relcascade.json"

@@ -1,12 +1,17 @@
 """Which pairs run together, and on what device."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from relcascade.config import Training
 from relcascade.errors import UserError
+
+if TYPE_CHECKING:
+    from relcascade.config import Training
 
 # A CPU is fastest while a batch's activations fit its cache; a GPU needs a large batch to be busy.
 BATCH_TOKENS = {"cpu": 1024, "cuda": 16384}

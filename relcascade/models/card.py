@@ -5,10 +5,9 @@ from pathlib import Path
 from typing import Self
 
 from relcascade.config import Precision, Split, Stage, Template
+from relcascade.models import CARD_FILE
 from relcascade.scale import Scale
 from relcascade.section import Section
-
-_FILE_NAME = "relcascade.json"
 
 
 @dataclass(frozen=True)
@@ -35,12 +34,12 @@ class Card(Section):
     distilled_from: str | None = None  # a fingerprint of the teacher's targets
 
     def save(self, folder: Path) -> None:
-        (folder / _FILE_NAME).write_text(self.model_dump_json(indent=2), encoding="utf-8")
+        (folder / CARD_FILE).write_text(self.model_dump_json(indent=2), encoding="utf-8")
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        return cls.model_validate_json((folder / _FILE_NAME).read_bytes())
+        return cls.model_validate_json((folder / CARD_FILE).read_bytes())
 
     @staticmethod
     def exists(folder: Path) -> bool:
-        return (folder / _FILE_NAME).is_file()
+        return (folder / CARD_FILE).is_file()

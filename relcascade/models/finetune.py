@@ -111,7 +111,7 @@ def _train(stage: Stage, card: Card, examples: pd.DataFrame, work: Path) -> None
     set_seed(stage.training.seed)
     dtype = _autocast_dtype(stage)
     model, tokenizer = load_trainable(stage, card.scale, dtype if torch.cuda.is_available() else torch.float32)
-    pairs = PairTokenizer(tokenizer, model.config, card.template, card.max_length, card.match_marks)
+    pairs = PairTokenizer(tokenizer, model.config, card.template.prompt, card.max_length, card.match_marks)
     encoded = pairs.encode(examples["query"].tolist(), examples["product_text"].tolist())
     lengths = np.array([len(tokens.ids) for tokens in encoded])
     targets = torch.tensor(np.stack(examples["target"]), dtype=torch.float32)

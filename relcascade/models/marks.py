@@ -3,13 +3,18 @@
 A shallow model spends most of its layers finding this out. The marks give it away for a few microseconds.
 """
 
+from __future__ import annotations
+
 from functools import cache
+from typing import TYPE_CHECKING
 
 import torch
 from transformers import PreTrainedTokenizerBase
 
-from relcascade.config import Stage
 from relcascade.errors import UserError
+
+if TYPE_CHECKING:
+    from relcascade.config import Stage
 
 # Each is added to a token's segment id, which is 0 in the query and 1 in the product.
 _PARTIAL, _EXACT = 2, 4

@@ -1,23 +1,30 @@
 """The one scoring path: Spark's UDFs, calibration and `relcascade label` all call it."""
 
+from __future__ import annotations
+
+import json
 import logging
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 import transformers
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-from relcascade.config import Precision
 from relcascade.errors import UserError
+from relcascade.models import CARD_FILE
 from relcascade.models.batching import BATCH_TOKENS, choose_device
-from relcascade.models.card import Card, StageModel
 from relcascade.models.forward import Plain, fast_pass
 from relcascade.models.linear import Int8Linear, replace_linears
 from relcascade.models.tokens import PairTokenizer, Tokens
+
+if TYPE_CHECKING:
+    from relcascade.config import Precision
+    from relcascade.models.card import StageModel
 
 log = logging.getLogger(__name__)
 
@@ -54,13 +61,15 @@ class Scorer:
         self, folder: Path, precision: Precision = "float32", device: str = "cpu", batch_tokens: int | None = None
     ) -> None:
         quiet_transformers()
-        card = Card.load(folder)
+        card = json.loads((folder / CARD_FILE).read_bytes())  # Not through `Card`: a bare GPU host has no pydantic.
         self._name = folder.name
         self.budget = batch_tokens or BATCH_TOKENS[torch.device(device).type]
         model = _load(folder, precision, device)
         self._grades = model.config.num_labels
         tokenizer = AutoTokenizer.from_pretrained(folder)
-        self.pairs = PairTokenizer(tokenizer, model.config, card.template, card.max_length, card.match_marks)
+        self.pairs = PairTokenizer(
+            tokenizer, model.config, card["template"]["prompt"], card["max_length"], card["match_marks"]
+        )
         self.forward = Plain(model, self.pairs)
         if fast := fast_pass(model.config):
             try:

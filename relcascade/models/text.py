@@ -3,12 +3,18 @@
 Written on Arrow arrays so that training, Spark and plain Python share one definition.
 """
 
+from __future__ import annotations
+
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from relcascade.config import Template, template_parts
+from relcascade.templates import template_parts
+
+if TYPE_CHECKING:
+    from relcascade.config import Template
 
 MAX_QUERY_CHARACTERS = 500
 

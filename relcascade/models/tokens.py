@@ -8,8 +8,8 @@ import torch
 from transformers import PretrainedConfig, PreTrainedTokenizerBase
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
-from relcascade.config import Template, template_parts
 from relcascade.models.marks import Marker
+from relcascade.templates import template_parts
 
 # A long query is never cut, and still leaves this much of the product.
 _MIN_PRODUCT_TOKENS = 16
@@ -42,7 +42,7 @@ class PairTokenizer:
         self,
         tokenizer: PreTrainedTokenizerBase,
         config: PretrainedConfig,
-        template: Template,
+        prompt: str,
         max_length: int,
         match_marks: bool = False,
     ) -> None:
@@ -55,14 +55,14 @@ class PairTokenizer:
         self._leads = ["", ""]
         self._has_segments = False
         if is_decoder(config):
-            self._frame = self._prompt_frame(template)
+            self._frame = self._prompt_frame(prompt)
         else:
             self._frame = self._pair_frame()
         # Called directly, it skips offsets and masks, which take longer than the ids.
         self._backend = tokenizer.backend_tokenizer
 
-    def _prompt_frame(self, template: Template) -> list[list[int]]:
-        texts = [text for text, _ in template_parts(template.prompt)]
+    def _prompt_frame(self, prompt: str) -> list[list[int]]:
+        texts = [text for text, _ in template_parts(prompt)]
         # A space before a field belongs to the field's first token.
         self._leads = [" " if text.endswith(" ") else "" for text in texts[:2]]
         pieces = [texts[0].removesuffix(" "), texts[1].removesuffix(" "), texts[2]]

@@ -18,7 +18,7 @@ def untuned_features(settings: Settings, stage: Stage, queries: Sequence[str], p
     device = torch.device(choose_device(stage.name, bool(stage.spark.gpus), (), torch.cuda.device_count()))
     model, tokenizer = load_pretrained(stage, settings.scale, float_type(stage.scoring_precision))
     body = model.base_model.to(device).eval()
-    pairs = PairTokenizer(tokenizer, model.config, settings.template, stage.max_length)
+    pairs = PairTokenizer(tokenizer, model.config, settings.template.prompt, stage.max_length)
     encoded = pairs.encode(queries, products)
     lengths = np.array([len(tokens.ids) for tokens in encoded])
     features = np.zeros((len(encoded), model.config.hidden_size), dtype=np.float32)

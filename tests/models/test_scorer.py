@@ -47,7 +47,7 @@ def test_a_batch_scores_as_plain_transformers_does_one_pair_at_a_time(trained):
 def test_only_the_product_is_shortened_and_special_tokens_stay_text(trained, tmp_path):
     tokenizer = AutoTokenizer.from_pretrained(trained)
     config = AutoModelForSequenceClassification.from_pretrained(trained).config
-    pairs = PairTokenizer(tokenizer, config, make_settings(tmp_path).template, 32)
+    pairs = PairTokenizer(tokenizer, config, make_settings(tmp_path).template.prompt, 32)
     short, long, wordy, tricky = pairs.encode(
         ["sofa", "sofa", "sofa " * 40, "sofa"], ["red", "red " * 999, "red", "[SEP]"]
     )

@@ -1,0 +1,93 @@
+"""Times one way to score pairs, in a process of its own, so that its peak memory is its own.
+
+`scoring.py` starts it with a job file. The ONNX and OpenVINO peers run it under another Python.
+"""
+
+import json
+import resource
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+import torch
+
+Job = dict[str, Any]
+Score = Callable[[int], np.ndarray]  # from a batch size to the pairs' probabilities
+ROUNDS = 3
+
+
+def relcascade(job: Job) -> Score:
+    from relcascade.models.scorer import Scorer
+
+    scorer = Scorer(Path(job["model"]), job["precision"], job["device"])
+    return lambda _: scorer.score(job["queries"], job["titles"]).probabilities
+
+
+def crossencoder(job: Job) -> Score:
+    from sentence_transformers import CrossEncoder, export_dynamic_quantized_onnx_model
+
+    backend, precision, folder = job["backend"], job["precision"], job["model"]
+    options: dict[str, Any] = {"dtype": precision} if backend == "torch" else {}
+    if backend == "openvino":  # Left alone, it picks bfloat16 where the CPU has it.
+        options["ov_config"] = {"INFERENCE_PRECISION_HINT": {"float32": "f32", "bfloat16": "bf16"}[precision]}
+    if precision == "int8":
+        export_dynamic_quantized_onnx_model(CrossEncoder(folder, backend="onnx"), "avx512_vnni", folder)
+        options["file_name"] = "onnx/model_qint8_avx512_vnni.onnx"
+    model = CrossEncoder(folder, backend=backend, device=job["device"], max_length=512, model_kwargs=options)
+    pairs = list(zip(job["queries"], job["titles"], strict=True))
+    return lambda size: model.predict(pairs, size, convert_to_tensor=True).float().softmax(1).cpu().numpy()
+
+
+def peft(job: Job) -> Score:
+    from peft import PeftModel
+    from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+    folder = Path(job["model"])
+    base = AutoModelForSequenceClassification.from_pretrained(
+        folder / "base", dtype=job["precision"], device_map=job["device"]
+    )
+    model, tokenizer = PeftModel.from_pretrained(base, folder / "adapter").eval(), AutoTokenizer.from_pretrained(folder)
+    prompts = [job["prompt"].format(query=q, product=t) for q, t in zip(job["queries"], job["titles"], strict=True)]
+
+    def score(size: int) -> np.ndarray:
+        cuts = (prompts[start : start + size] for start in range(0, len(prompts), size))
+        inputs = (tokenizer(cut, padding=True, return_tensors="pt").to(job["device"]) for cut in cuts)
+        return torch.cat([model(**batch).logits for batch in inputs]).float().softmax(1).cpu().numpy()
+
+    return score
+
+
+def _seconds(score: Score, size: int) -> tuple[float, np.ndarray]:
+    start = time.perf_counter()
+    probabilities = score(size)
+    return time.perf_counter() - start, probabilities
+
+
+def measure(job: Job) -> dict[str, Any]:
+    """Each batch size runs once. The best one, and any that the job always wants, then run to a median."""
+    score = {"relcascade": relcascade, "crossencoder": crossencoder, "peft": peft}[job["way"]](job)
+    with torch.inference_mode():
+        if job["way"] != "peft" or job["device"] != "cpu":  # Such a pass takes so long that warming up is lost in it.
+            score(job["sizes"][0])
+        rounds = {size: [_seconds(score, size)] for size in job["sizes"]}
+        best = min(rounds, key=lambda size: rounds[size][0][0])
+        for size in {best, *job["always"]}:
+            rounds[size] += [_seconds(score, size) for _ in range(ROUNDS - 1)]
+    speeds = {size: len(job["queries"]) / median(seconds for seconds, _ in runs) for size, runs in rounds.items()}
+    on_host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    return {
+        "pairs_per_second": speeds[best],
+        "batch_size": best,
+        "by_batch_size": speeds,
+        "peak_mib": (on_host if job["device"] == "cpu" else torch.cuda.max_memory_allocated()) / 2**20,
+        "probabilities": rounds[best][0][1].tolist(),
+    }
+
+
+if __name__ == "__main__":
+    path = Path(sys.argv[1])
+    path.write_text(json.dumps(measure(json.loads(path.read_text()))))
