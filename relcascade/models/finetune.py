@@ -98,7 +98,7 @@ def _train_in_group(rank: int, size: int, stage: Stage, card: Card, examples: pd
     torch.distributed.destroy_process_group()
 
 
-def _autocast_dtype(stage: Stage) -> torch.dtype:
+def autocast_dtype(stage: Stage) -> torch.dtype:
     """The half precision that this machine multiplies natively, or else float32."""
     if not stage.training.mixed_precision:
         return torch.float32
@@ -109,7 +109,7 @@ def _autocast_dtype(stage: Stage) -> torch.dtype:
 
 def _train(stage: Stage, card: Card, examples: pd.DataFrame, work: Path) -> None:
     set_seed(stage.training.seed)
-    dtype = _autocast_dtype(stage)
+    dtype = autocast_dtype(stage)
     model, tokenizer = load_trainable(stage, card.scale, dtype if torch.cuda.is_available() else torch.float32)
     pairs = PairTokenizer(tokenizer, model.config, card.template.prompt, card.max_length, card.match_marks)
     encoded = pairs.encode(examples["query"].tolist(), examples["product_text"].tolist())
@@ -122,7 +122,7 @@ def _train(stage: Stage, card: Card, examples: pd.DataFrame, work: Path) -> None
 
     trainer = Trainer(
         model,
-        _arguments(stage, work, dtype, lora=isinstance(model, PeftModel)),
+        training_arguments(stage, work, dtype, lora=isinstance(model, PeftModel)),
         # The Trainer's own grouping by length draws another order on resuming, so it is given whole batches.
         train_dataset=training_batches(lengths, np.flatnonzero(lengths <= pairs.longest), stage.training),
         data_collator=collate,
@@ -144,7 +144,7 @@ def _train(stage: Stage, card: Card, examples: pd.DataFrame, work: Path) -> None
         card.save(work / "model")
 
 
-def _arguments(stage: Stage, work: Path, dtype: torch.dtype, lora: bool) -> TrainingArguments:
+def training_arguments(stage: Stage, work: Path, dtype: torch.dtype, lora: bool) -> TrainingArguments:
     training = stage.training
     on_gpu = torch.cuda.is_available()
     checkpointing = on_gpu if training.gradient_checkpointing is None else training.gradient_checkpointing

@@ -12,11 +12,13 @@ from relcascade.models.card import StageModel
 from relcascade.steps.udfs import scoring_udf
 from relcascade.warehouse.lasting import STAGE_SCORES
 from relcascade.warehouse.launch import is_local
+from relcascade.warehouse.session import persisted
 from relcascade.warehouse.store import Warehouse
 
 log = logging.getLogger(__name__)
 
-INPUT = ("input_key", "normalized_query", "product_text")
+_TEXT = ("normalized_query", "product_text")
+INPUT = ("input_key", *_TEXT)
 _ROWS_IN_A_TASK = 5000
 
 
@@ -29,11 +31,8 @@ def scores_for(warehouse: Warehouse, model: StageModel, inputs: DataFrame, run_i
         scores = warehouse.read_frozen(STAGE_SCORES)
         return scores.where((F.col("model_version") == model.version) & (F.col("scored_at") >= F.lit(since)))
 
-    missing = inputs.select(*INPUT).join(cached(), "input_key", "left_anti").persist()
-    try:
+    with persisted(inputs.select(*INPUT).join(cached(), "input_key", "left_anti")) as missing:
         _score(warehouse, model, missing, run_id)
-    finally:
-        missing.unpersist()
     # Where concurrent runs scored a key twice, every reader picks the same row.
     earliest = F.min(F.struct("scored_at", "run_id", "probabilities", "truncated", "seconds"))
     wanted = cached().join(inputs.select("input_key"), "input_key", "left_semi")
@@ -44,15 +43,20 @@ def _score(warehouse: Warehouse, model: StageModel, inputs: DataFrame, run_id: s
     """Each chunk is one commit, so a retry pays again for one chunk at most."""
     count = inputs.count()
     chunks = math.ceil(count / warehouse.settings.scoring.chunk_rows)
-    score = scoring_udf(model)("normalized_query", "product_text")
+    if not chunks:
+        return
+    score = scoring_udf(model)(*_TEXT)
     stamp = {"model_version": F.lit(model.version), "run_id": F.lit(run_id), "scored_at": F.current_timestamp()}
-    for chunk in range(chunks):
-        log.info("Stage %s: scoring %s inputs, chunk %d of %d", model.stage.name, f"{count:,}", chunk + 1, chunks)
-        rows = inputs.where(F.pmod(F.xxhash64("normalized_query"), F.lit(chunks)) == chunk)
-        # An explicit number, or adaptive execution folds a day of short rows into one task.
-        rows = rows.repartition(_tasks(warehouse, model.stage, count // chunks), "normalized_query")
-        scores = rows.select("input_key", score.alias("score")).select("input_key", "score.*")
-        warehouse.append(STAGE_SCORES, scores.where(F.col("probabilities").isNotNull()).withColumns(stamp))
+    # Ranges of the text keep a query's pairs together, to share their prefix, and yet split a huge query evenly.
+    # The numbers are explicit, or adaptive execution folds a day of short rows into one task.
+    with persisted(inputs.repartitionByRange(chunks, *_TEXT).withColumn("chunk", F.spark_partition_id())) as chunked:
+        for chunk in range(chunks):
+            log.info("Stage %s: scoring %s inputs, chunk %d of %d", model.stage.name, f"{count:,}", chunk + 1, chunks)
+            rows = chunked.where(F.col("chunk") == chunk) if chunks > 1 else inputs
+            rows = rows.repartitionByRange(_tasks(warehouse, model.stage, count // chunks), *_TEXT)
+            scores = rows.sortWithinPartitions(*_TEXT).select("input_key", score.alias("score"))
+            scores = scores.select("input_key", "score.*").where(F.col("probabilities").isNotNull())
+            warehouse.append(STAGE_SCORES, scores.withColumns(stamp))
 
 
 def _tasks(warehouse: Warehouse, stage: Stage, rows: int) -> int:

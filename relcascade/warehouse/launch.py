@@ -12,6 +12,12 @@ from relcascade.config import Settings, Stage
 from relcascade.errors import UserError
 
 _MIN_JAVA = 17
+# On one machine Java's compiler competes with the models for cores. This keeps it to the code that runs for each row.
+_PATIENT_JIT = (
+    "-XX:Tier3InvocationThreshold=1000 -XX:Tier3MinInvocationThreshold=500 -XX:Tier3CompileThreshold=10000 "
+    "-XX:Tier4InvocationThreshold=200000 -XX:Tier4MinInvocationThreshold=24000 -XX:Tier4CompileThreshold=600000 "
+    "-XX:Tier4BackEdgeThreshold=1000000"
+)
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries `dags/`, `plugins/` and `jobs/` inside the package; a checkout has them beside it.
 AIRFLOW_FILES = _PACKAGE if (_PACKAGE / "jobs").is_dir() else _PACKAGE.parent
@@ -25,13 +31,21 @@ def is_local(master: str) -> bool:
 
 def launch_conf(settings: Settings, master: str, stages: Sequence[Stage] = ()) -> dict[str, str]:
     """Properties for a job that scores `stages`. Only such a job asks for GPUs."""
-    conf: dict[str, object] = {"spark.driver.memory": "2g", "spark.ui.showConsoleProgress": False}
+    conf: dict[str, object] = {
+        "spark.driver.memory": "2g",
+        "spark.ui.showConsoleProgress": False,
+        # It notes the Python line of every expression, which doubles the calls to the JVM.
+        "spark.python.sql.dataFrameDebugging.enabled": False,
+        # A job has one session. Isolating it sends each class look-up of generated code to the driver.
+        "spark.sql.artifact.isolation.enabled": False,
+    }
     if settings.spark.packages:
         conf["spark.jars.packages"] = ",".join(settings.spark.packages)
     if master.startswith("local"):
         conf |= {
             "spark.driver.host": "127.0.0.1",
             "spark.driver.bindAddress": "127.0.0.1",
+            "spark.driver.defaultJavaOptions": _PATIENT_JIT,
             "spark.ui.enabled": False,
             "spark.pyspark.python": sys.executable,
         }
