@@ -4,7 +4,6 @@
 """
 
 import json
-import resource
 import sys
 import time
 from collections.abc import Callable
@@ -24,6 +23,7 @@ def relcascade(job: Job) -> Score:
     from relcascade.models.scorer import Scorer
 
     scorer = Scorer(Path(job["model"]), job["precision"], job["device"])
+    job["forward_pass"] = type(scorer.forward).__name__
     return lambda _: scorer.score(job["queries"], job["titles"]).probabilities
 
 
@@ -37,7 +37,9 @@ def crossencoder(job: Job) -> Score:
     if precision == "int8":
         export_dynamic_quantized_onnx_model(CrossEncoder(folder, backend="onnx"), "avx512_vnni", folder)
         options["file_name"] = "onnx/model_qint8_avx512_vnni.onnx"
-    model = CrossEncoder(folder, backend=backend, device=job["device"], max_length=512, model_kwargs=options)
+    model = CrossEncoder(
+        folder, backend=backend, device=job["device"], max_length=job["max_length"], model_kwargs=options
+    )
     pairs = list(zip(job["queries"], job["titles"], strict=True))
     return lambda size: model.predict(pairs, size, convert_to_tensor=True).float().softmax(1).cpu().numpy()
 
@@ -52,11 +54,14 @@ def peft(job: Job) -> Score:
     )
     model, tokenizer = PeftModel.from_pretrained(base, folder / "adapter").eval(), AutoTokenizer.from_pretrained(folder)
     prompts = [job["prompt"].format(query=q, product=t) for q, t in zip(job["queries"], job["titles"], strict=True)]
+    order = np.arange(len(prompts))
+    if job["merged_and_sorted"]:
+        model, order = model.merge_and_unload(), np.argsort([len(ids) for ids in tokenizer(prompts)["input_ids"]])
 
     def score(size: int) -> np.ndarray:
-        cuts = (prompts[start : start + size] for start in range(0, len(prompts), size))
+        cuts = ([prompts[row] for row in order[start : start + size]] for start in range(0, len(prompts), size))
         inputs = (tokenizer(cut, padding=True, return_tensors="pt").to(job["device"]) for cut in cuts)
-        return torch.cat([model(**batch).logits for batch in inputs]).float().softmax(1).cpu().numpy()
+        return torch.cat([model(**batch).logits for batch in inputs]).float().softmax(1).cpu().numpy()[order.argsort()]
 
     return score
 
@@ -67,23 +72,32 @@ def _seconds(score: Score, size: int) -> tuple[float, np.ndarray]:
     return time.perf_counter() - start, probabilities
 
 
+def _peak_mib(device: str) -> float:
+    if device != "cpu":
+        return torch.cuda.max_memory_allocated() / 2**20
+    # `getrusage` would start from the parent's peak.
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+
+
 def measure(job: Job) -> dict[str, Any]:
     """Each batch size runs once. The best one, and any that the job always wants, then run to a median."""
     score = {"relcascade": relcascade, "crossencoder": crossencoder, "peft": peft}[job["way"]](job)
     with torch.inference_mode():
         if job["way"] != "peft" or job["device"] != "cpu":  # Such a pass takes so long that warming up is lost in it.
             score(job["sizes"][0])
-        rounds = {size: [_seconds(score, size)] for size in job["sizes"]}
+        rounds, peaks = {}, {}
+        for size in sorted(job["sizes"]):  # Rising, so that no size is charged with another's memory.
+            rounds[size], peaks[size] = [_seconds(score, size)], _peak_mib(job["device"])
         best = min(rounds, key=lambda size: rounds[size][0][0])
         for size in {best, *job["always"]}:
             rounds[size] += [_seconds(score, size) for _ in range(ROUNDS - 1)]
     speeds = {size: len(job["queries"]) / median(seconds for seconds, _ in runs) for size, runs in rounds.items()}
-    on_host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     return {
         "pairs_per_second": speeds[best],
         "batch_size": best,
         "by_batch_size": speeds,
-        "peak_mib": (on_host if job["device"] == "cpu" else torch.cuda.max_memory_allocated()) / 2**20,
+        "peak_mib": peaks[best],
+        "forward_pass": job.get("forward_pass"),
         "probabilities": rounds[best][0][1].tolist(),
     }
 

@@ -97,7 +97,7 @@ def inside_spark(settings: Path, release: str) -> Figures:
         start = time.perf_counter()
         scores_for(warehouse, model, inputs, "timed")
         inside = len(texts) / (time.perf_counter() - start)
-    scorer, start = Scorer(model.folder), time.perf_counter()
+    scorer, start = Scorer(model.folder, model.precision), time.perf_counter()
     scorer.score(texts["normalized_query"].tolist(), texts["product_text"].tolist())
     outside = len(texts) / (time.perf_counter() - start)
     return {"pairs a second inside Spark": inside, "outside": outside, "share": inside / outside}

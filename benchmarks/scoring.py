@@ -25,17 +25,18 @@ sys.path.insert(0, str(ROOT))  # A bare GPU host has the checkout and no install
 
 from benchmarks import weights  # noqa: E402
 from benchmarks.matmul import peak_flops, useful_flops  # noqa: E402
+from relcascade.models import CARD_FILE  # noqa: E402
 from relcascade.models.scorer import quiet_transformers  # noqa: E402
 from relcascade.models.text import normalize_query, tidy  # noqa: E402
 
 Figures = dict[str, Any]
 GPU = torch.cuda.is_available()
 DEVICE, PRECISION = ("cuda:0", "bfloat16") if GPU else ("cpu", "float32")
-PAIRS = {"encoder": 20_000, "decoder": 2000} if GPU else {"encoder": 1500, "decoder": 192}
+PAIRS = {"encoder": 20_000, "decoder": 2000} if GPU else {"encoder": 1200, "decoder": 128}
 BATCH_SIZES = (
     {"encoder": [64, 256, 1024], "decoder": [16, 64, 128]}
     if GPU
-    else {"encoder": [8, 16, 32, 64], "decoder": [4, 8, 16, 64]}
+    else {"encoder": [8, 16, 32, 64], "decoder": [4, 16, 64]}
 )
 BACKENDS = {"float32": ("torch", "onnx", "openvino"), "bfloat16": ("torch", "openvino"), "int8": ("onnx",)}
 PEERS_PYTHON = ROOT / ".venv-peers" / "bin" / "python"
@@ -99,12 +100,15 @@ def encoder(job: Figures, precisions: list[str]) -> Figures:
 
 
 def decoder(job: Figures) -> Figures:
-    ours = contest(job | {"way": "relcascade", "precision": PRECISION})
-    peer = contest(job | {"way": "peft", "precision": PRECISION, "sizes": BATCH_SIZES["decoder"], "always": [64]})
+    job = job | {"precision": PRECISION}
+    ours, peer = contest(job | {"way": "relcascade"}), job | {"way": "peft", "sizes": BATCH_SIZES["decoder"]}
+    usual = contest(peer | {"merged_and_sorted": False, "always": [64]})
+    tuned = contest(peer | {"merged_and_sorted": True})
     return {
-        "vs_peft": ours["pairs_per_second"] / peer["by_batch_size"]["64"],
-        "vs_peft_at_its_best": ours["pairs_per_second"] / peer["pairs_per_second"],
-        **against(peer, {"relcascade": ours, "peft": peer}),
+        "vs_peft": ours["pairs_per_second"] / usual["by_batch_size"]["64"],
+        "vs_peft_at_its_best_batch": ours["pairs_per_second"] / usual["pairs_per_second"],
+        "vs_merged_and_sorted": ours["pairs_per_second"] / tuned["pairs_per_second"],
+        **against(usual, {"relcascade": ours, "peft": usual, "merged_and_sorted": tuned}),
     }
 
 
@@ -120,7 +124,7 @@ def time_stage(name: str, pairs: pd.DataFrame, folder: Path, arguments: argparse
     texts = draw(pairs, min(PAIRS[kind], arguments.limit or len(pairs)))
     flops = useful_flops(folder, PRECISION, DEVICE, **texts)
     torch.cuda.empty_cache()
-    job = texts | {"model": str(folder)}
+    job = texts | {"model": str(folder), "max_length": json.loads((folder / CARD_FILE).read_text())["max_length"]}
     figures = encoder(job, [PRECISION, *arguments.also]) if kind == "encoder" else decoder(job)
     share = flops * figures["relcascade"]["pairs_per_second"] / peak_flops(DEVICE, PRECISION)
     return {"pairs": len(texts["queries"]), "matmul_share": share, **figures}

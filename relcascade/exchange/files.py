@@ -4,6 +4,8 @@ import codecs
 import csv
 import io
 import json
+import math
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -20,6 +22,8 @@ from relcascade.scale import fold
 MAX_BYTES = 2**30
 _HEADER_SEARCH_ROWS = 20
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+# An emoji that was cut in two leaves a JSON escape which no text can hold. Group 1 is an escape to keep.
+_HALF_A_CHARACTER = re.compile(r"(?i)(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..")
 
 Rows = Iterable[Sequence[object]]
 NumberedRows = Iterator[tuple[int, Sequence[object]]]
@@ -55,7 +59,7 @@ def read_columns(path: Path, names: Sequence[str], fix: str, encoding: str | Non
 
 def column_of(frame: pd.DataFrame, name: str) -> pd.Series | None:
     """In any letter case and spacing. None unless exactly one matches."""
-    places = [place for place, column in enumerate(frame.columns) if fold(str(column)) == fold(name)]
+    places = [place for place, column in enumerate(frame.columns) if fold(str(column)) == fold(str(name))]
     return frame.iloc[:, places[0]] if len(places) == 1 else None
 
 
@@ -65,8 +69,21 @@ def text_of(column: pd.Series) -> list[str]:
 
 def _cell(value: object) -> str:
     """A column of ids with a gap in it is often stored as floats."""
-    whole = int(value) if isinstance(value, float) and value.is_integer() else value
-    return "" if value is None else str(whole).strip()
+    if type(value) is float:
+        value = None if math.isnan(value) else int(value) if value.is_integer() else value
+    if isinstance(value, bytes):  # Hive and Impala may write text without saying so.
+        value = value.decode(errors="replace")
+    return "" if value is None else str(value).strip()
+
+
+class _AsWritten(float):
+    """A JSON number that still spells itself as the file does: the ids 1.10 and 1.1 differ."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def __str__(self) -> str:
+        return self._text
 
 
 def _readings(path: Path, encoding: str | None) -> Iterator[tuple[int, Rows]]:
@@ -118,7 +135,8 @@ def _json_rows(text: str, path: Path) -> Rows:
     records = []
     for number, line in enumerate(io.StringIO(text, newline=None), start=1):
         try:
-            records.append({**json.loads(line if line.strip() else "{}")})
+            whole = _HALF_A_CHARACTER.sub(lambda escape: escape[1] or "\ufffd", line)
+            records.append({**json.loads(whole if line.strip() else "{}", parse_float=_AsWritten)})
         except (ValueError, TypeError, RecursionError) as error:
             raise UserError(f"Line {number} of {path} is not a JSON object. Put one object on each line.") from error
     header = list(dict.fromkeys(key for record in records for key in record))

@@ -17,7 +17,7 @@ def require_writable(path: Path) -> None:
     """To call before the work that fills the file."""
     if path.suffix.lower() not in _SUFFIXES or path.is_dir():
         raise UserError(f"{path} must be a file whose name ends in .csv, .jsonl or .parquet.")
-    if not os.access(path.parent, os.W_OK):
+    if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
         raise UserError(f"The folder {path.parent} is missing or read-only. Create it, or choose another.")
 
 
@@ -46,8 +46,10 @@ def _values(column: pd.Series) -> list[object]:
 
 
 def _array(column: pd.Series) -> pa.Array:
-    """A JSON field may hold numbers in some rows and text in others. Parquet then gets text."""
+    """A JSON field may mix numbers and text, or be an empty object. Parquet then gets text."""
     try:
-        return pa.array(column)
+        array = pa.array(column)
+        pq.write_table(pa.table([array], ["trial"]).slice(0, 0), pa.BufferOutputStream())
+        return array
     except (pa.ArrowException, OverflowError):
         return pa.array([value if isinstance(value, str | None) else as_json(value) for value in _values(column)])

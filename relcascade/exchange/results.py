@@ -11,7 +11,7 @@ from typing import Any, TextIO
 
 from tabulate import tabulate
 
-_FORMULA = re.compile(r"(?![+-]?[\d.]+$)[=+\-@\t\r]")
+_FORMULA = re.compile(r"(?![+-]?[\d.,]+([eE][+-]?\d+|%)?$)[=+\-@\t\r]")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 

@@ -36,6 +36,7 @@ _SAMPLE = [
 ]
 # How far rounding alone may move a logit, as a share of the largest.
 _ROUNDING = {"float32": 1e-3, "float16": 0.03, "bfloat16": 0.1, "int8": 0.1}
+_MORE_MEMORY = "Give it a larger GPU, or a whole one with spark.gpus = 1."
 
 
 def quiet_transformers() -> None:
@@ -120,10 +121,8 @@ class Scorer:
                 logits = self.forward.logits(batch)
             except torch.OutOfMemoryError as error:
                 if len(batch) == 1:
-                    raise UserError(
-                        f"Stage '{self._name}' runs out of GPU memory on a single pair. "
-                        "Give it a larger GPU, or a whole one with spark.gpus = 1."
-                    ) from error
+                    fault = f"Stage '{self._name}' runs out of GPU memory on a single pair."
+                    raise UserError(f"{fault} {_MORE_MEMORY}") from error
                 self.budget = min(self.budget, sum(len(tokens.ids) for tokens in batch)) // 2
                 log.warning("Stage %s ran out of memory, and goes on in batches of %d tokens", self._name, self.budget)
                 waiting = plan(np.concatenate(waiting))
@@ -132,7 +131,12 @@ class Scorer:
 
 
 def _load(folder: Path, precision: Precision, device: str) -> torch.nn.Module:
-    model = AutoModelForSequenceClassification.from_pretrained(folder, dtype=float_type(precision), device_map=device)
+    try:
+        model = AutoModelForSequenceClassification.from_pretrained(
+            folder, dtype=float_type(precision), device_map=device
+        )
+    except torch.OutOfMemoryError as error:
+        raise UserError(f"Stage '{folder.name}' does not fit the GPU's free memory. {_MORE_MEMORY}") from error
     if precision == "int8":
         replace_linears(model.base_model, Int8Linear)
     return model.eval()

@@ -1,7 +1,6 @@
 """Grading pairs in this process, with the models and policy that a day uses, and without Spark."""
 
 import os
-from functools import cache
 from pathlib import Path
 from typing import Self
 
@@ -29,14 +28,18 @@ class Cascade:
         releases.verify(release)
         self.release = release
         self._policy = Policy.model_validate(release.policy)
+        self._releases = releases
+        self._scorers: dict[int, Scorer] = {}
 
-        @cache
-        def scorer(number: int) -> Scorer:
-            stage = release.ladder[number]
+    def _scorer(self, number: int) -> Scorer:
+        if number not in self._scorers:
+            stage = self.release.ladder[number]
             device = "cuda:0" if torch.cuda.is_available() and stage.precision != "int8" else "cpu"
-            return Scorer(releases.stage_folder(release, stage.name), stage.precision, device)
-
-        self._scorer = scorer
+            if device != "cpu":  # As on an executor, one model holds the GPU.
+                self._scorers.clear()
+            folder = self._releases.stage_folder(self.release, stage.name)
+            self._scorers[number] = Scorer(folder, stage.precision, device)
+        return self._scorers[number]
 
     @classmethod
     def load(cls, release: str | os.PathLike[str] | None = None) -> Self:
@@ -111,6 +114,6 @@ def _text(frame: pd.DataFrame, name: str) -> pa.Array:
 
 
 def _make_room(frame: pd.DataFrame, name: str) -> pd.DataFrame:
-    if name not in frame:
-        return frame
-    return _make_room(frame, f"input_{name}").rename(columns={name: f"input_{name}"})
+    """In any letter case, since SQL engines would confuse `Grade` with `grade`."""
+    taken = {column: f"input_{column}" for column in frame.columns if str(column).lower() == name}
+    return _make_room(frame, f"input_{name}").rename(columns=taken) if taken else frame

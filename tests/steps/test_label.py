@@ -40,7 +40,7 @@ def test_rows_keep_their_order_index_and_columns(cascade):
 
 
 def test_a_bad_row_gets_its_reason_and_spoils_no_other(cascade):
-    rows = [(None, "red"), ("sofa", " "), ("sofa", np.nan), ("a" * 501, "red"), ("sofa", "poison"), (12, "red")]
+    rows = [(None, "red"), ("sofa", " "), ("sofa", np.nan), ("a" * 501, "red"), ("sofa", "poison"), (12, b"red")]
     labelled = cascade.label(pd.DataFrame(rows, columns=["Query", "TITLE"]))
     reasons = ["blank_query", "blank_title", "blank_title", "query_too_long", "unscorable"]
     assert labelled["decided_by"][:5].tolist() == [f"rejected:{reason}" for reason in reasons]
@@ -99,6 +99,19 @@ def test_other_columns_keep_their_types_and_formulas_stay_text(release, tmp_path
     assert pd.read_parquet(tmp_path / "out.parquet")["grade"].notna().all()
     assert json.loads((tmp_path / "out.jsonl").read_text().splitlines()[0]).items() >= table.to_pylist()[0].items()
     assert (tmp_path / "out.csv").read_text().splitlines()[1].startswith(f"'=sofa,red,{2**60 + 1},[1],")
+
+
+def test_odd_json_fields_reach_parquet(release, tmp_path):
+    lines = [
+        r'{"query": 3.10, "title": "red \ud83d", "tags": {}, "id": 1, "Grade": 0.5}',
+        r'{"query": "\\ud83d \ud83d\ude00", "title": NaN, "tags": {}, "id": "b", "Grade": 1.50}',
+    ]
+    (tmp_path / "in.jsonl").write_text("\n".join(lines))
+    label(tmp_path / "in.jsonl", tmp_path / "out.parquet", str(release))
+    read = pd.read_parquet(tmp_path / "out.parquet").to_dict("list")
+    assert (read["title"], read["query"][1]) == (["red \ufffd", None], "\\ud83d \U0001f600")
+    assert (read["tags"], read["id"], read["input_Grade"]) == (["{}", "{}"], ["1", "b"], [0.5, 1.5])
+    assert read["decided_by"][1] == "rejected:blank_title"
 
 
 @pytest.mark.parametrize(("output", "message"), [("out.doc", "ends in .csv"), ("no/out.csv", "missing or read-only")])
