@@ -24,8 +24,7 @@ lint: .venv/installed
 	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv --constraint constraints.txt --editable ".[airflow,dev]"
 	touch $@
 
-# The ONNX and OpenVINO back ends of sentence-transformers need an older transformers than relcascade does.
+# The ONNX and OpenVINO back ends of sentence-transformers need an older transformers and torch than relcascade does.
 .venv-peers: .venv/installed
 	$(BIN)/uv venv --quiet --clear --python .venv $@
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $@ "sentence-transformers[onnx,openvino]==5.7.0" \
-		$$(grep '^torch==' constraints.txt)
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $@ "sentence-transformers[onnx,openvino]==5.7.0" torch==2.11.0

@@ -41,7 +41,7 @@ def crossencoder(job: Job) -> Score:
         folder, backend=backend, device=job["device"], max_length=job["max_length"], model_kwargs=options
     )
     pairs = list(zip(job["queries"], job["titles"], strict=True))
-    return lambda size: model.predict(pairs, size, convert_to_tensor=True).float().softmax(1).cpu().numpy()
+    return lambda size: model.predict(pairs, batch_size=size, convert_to_tensor=True).float().softmax(1).cpu().numpy()
 
 
 def peft(job: Job) -> Score:
