@@ -26,8 +26,8 @@ def watch(command: Sequence[object], settings: Path) -> dict[str, float]:
     start = time.perf_counter()
     root = psutil.Popen(list(map(str, command)), env=os.environ | {"RELCASCADE_CONFIG": str(settings)})
     while root.poll() is None:
-        with suppress(psutil.Error):
-            for process in [root, *root.children(recursive=True)]:
+        for process in [root, *root.children(recursive=True)]:
+            with suppress(psutil.Error):  # It may have ended.
                 peaks |= Counter({_role(process): process.memory_info().rss // 2**20})
         time.sleep(0.25)
     if root.returncode:

@@ -4,11 +4,10 @@ A fast pass alters the loaded transformers model in place, and restates none of 
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from copy import copy
 
 import numpy as np
 import torch
-from transformers import AttentionInterface
+from transformers import AttentionInterface, AttentionMaskInterface
 
 from relcascade.models import prefixes
 from relcascade.models.batching import batches, tree_batches
@@ -19,7 +18,7 @@ _BERTS = ("bert", "electra", "roberta", "xlm-roberta")
 _POST_NORM = (*_BERTS, "deberta-v2")
 FAST_ENCODERS = (*_POST_NORM, "modernbert")
 FAST_DECODERS = ("llama", "gemma", "qwen2", "qwen3")
-_FIRST_TOKEN_ATTENTION = "relcascade_first_token"
+_BERT_ATTENTION = "relcascade_bert"
 
 
 class Plain:
@@ -63,14 +62,27 @@ def finish_first_token_only(model: torch.nn.Module) -> None:
         after_attention.register_forward_pre_hook(lambda _, states: tuple(each[:, :1] for each in states))
 
 
-def _attend_from_first_token(
-    module: torch.nn.Module, query: torch.Tensor, *others: torch.Tensor, scaling: float, **_: object
+def _bert_attention(
+    module: torch.nn.Module,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    mask: torch.Tensor | None,
+    *,
+    scaling: float,
+    **_: object,
 ) -> tuple[torch.Tensor, None]:
-    mixed = torch.nn.functional.scaled_dot_product_attention(query[:, :, :1], *others, scale=scaling)
+    asking = query[:, :, :1] if isinstance(module.query, _PooledOnly) else query
+    if query.is_cpu and query.dtype == torch.float32:  # For inputs this short, the fused kernel is the slower one.
+        weights = (asking * scaling) @ key.mT
+        mixed = (weights if mask is None else weights.masked_fill_(~mask, -torch.inf)).softmax(-1) @ value
+    else:
+        mixed = torch.nn.functional.scaled_dot_product_attention(asking, key, value, mask, scale=scaling)
     return mixed.expand_as(query).transpose(1, 2), None
 
 
-AttentionInterface.register(_FIRST_TOKEN_ATTENTION, _attend_from_first_token)
+AttentionInterface.register(_BERT_ATTENTION, _bert_attention)
+AttentionMaskInterface.register(_BERT_ATTENTION, AttentionMaskInterface()["sdpa"])
 
 
 class FastEncoder(Plain):
@@ -84,8 +96,7 @@ class FastEncoder(Plain):
         if self._is_bert:
             attention = model.base_model.encoder.layer[-1].attention.self
             attention.query = _PooledOnly(attention.query)
-            attention.config = copy(attention.config)
-            attention.config._attn_implementation = _FIRST_TOKEN_ATTENTION
+            model.set_attn_implementation(_BERT_ATTENTION)
         elif model.config.model_type == "modernbert" and model.config.classifier_pooling == "cls":
             last = model.base_model.layers[-1]
             last.mlp = _PooledOnly(last.mlp)

@@ -46,6 +46,7 @@ def launch_conf(settings: Settings, master: str, stages: Sequence[Stage] = ()) -
             "spark.driver.host": "127.0.0.1",
             "spark.driver.bindAddress": "127.0.0.1",
             "spark.driver.defaultJavaOptions": _PATIENT_JIT,
+            "spark.sql.warehouse.dir": settings.storage.warehouse,  # Or Spark leaves a folder wherever it starts.
             "spark.ui.enabled": False,
             "spark.pyspark.python": sys.executable,
         }
