@@ -75,12 +75,12 @@ def against(reference: Figures, others: dict[str, Figures]) -> dict[str, Figures
     return figures
 
 
-def encoder(job: Figures, precisions: list[str]) -> Figures:
+def encoder(job: Figures, precisions: list[str], torch_only: bool) -> Figures:
     figures: Figures = {}
     for precision in precisions:
         timed = {"relcascade": contest(job | {"way": "relcascade", "precision": precision})}
         for backend in BACKENDS[precision]:
-            if backend == "torch" or (PEERS_PYTHON.exists() and not GPU):
+            if backend == "torch" or not torch_only:
                 peer = {"way": "crossencoder", "backend": backend, "precision": precision}
                 python = sys.executable if backend == "torch" else PEERS_PYTHON
                 timed[backend] = contest(job | peer | {"sizes": BATCH_SIZES["encoder"]}, python)
@@ -125,7 +125,7 @@ def time_stage(name: str, pairs: pd.DataFrame, folder: Path, arguments: argparse
     flops = useful_flops(folder, PRECISION, DEVICE, **texts)
     torch.cuda.empty_cache()
     job = texts | {"model": str(folder), "max_length": json.loads((folder / CARD_FILE).read_text())["max_length"]}
-    figures = encoder(job, [PRECISION, *arguments.also]) if kind == "encoder" else decoder(job)
+    figures = encoder(job, [PRECISION, *arguments.also], arguments.torch_only) if kind == "encoder" else decoder(job)
     share = flops * figures["relcascade"]["pairs_per_second"] / peak_flops(DEVICE, PRECISION)
     return {"pairs": len(texts["queries"]), "matmul_share": share, **figures}
 
@@ -141,8 +141,9 @@ def main() -> None:
     parser.add_argument("--limit", type=int, help="at most this many pairs")
     arguments = parser.parse_args()
     quiet_transformers()
-    if not (GPU or PEERS_PYTHON.exists()):
-        print("The ONNX and OpenVINO peers are left out. `make .venv-peers` installs them.", file=sys.stderr)
+    arguments.torch_only = GPU or arguments.paper or not PEERS_PYTHON.exists()
+    if arguments.torch_only:
+        print("No ONNX or OpenVINO peer: they need a CPU, public weights and `make .venv-peers`.", file=sys.stderr)
     raw = pd.read_parquet(arguments.pairs, columns=["query", "title"])
     texts = {"query": normalize_query(pa.array(raw["query"])), "title": tidy(pa.array(raw["title"]))}
     pairs = pa.table(texts).to_pandas().drop_duplicates()
