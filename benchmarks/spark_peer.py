@@ -24,7 +24,7 @@ from relcascade.steps.udfs import routing_udf
 from relcascade.warehouse.session import start_spark
 
 
-def load(folder: Path) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+def load(folder: Path) -> Callable[..., np.ndarray]:
     """The function gives each pair's probabilities, and then its share of the batch's seconds."""
     import torch
     from transformers import AutoModelForSequenceClassification, AutoTokenizer

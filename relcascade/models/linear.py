@@ -18,8 +18,8 @@ class PackedLinear(torch.nn.Module):
         self.then_gelu = False
 
     def forward(self, rows: torch.Tensor) -> torch.Tensor:
-        after = ("gelu", [], "none") if self.then_gelu else ("none", [], "")
-        return torch.ops.mkldnn._linear_pointwise(rows, self._weight, self._bias, *after)
+        after, variant = ("gelu", "none") if self.then_gelu else ("none", "")
+        return torch.ops.mkldnn._linear_pointwise(rows, self._weight, self._bias, after, [], variant)
 
 
 class Int8Linear(torch.nn.Module):

@@ -1,6 +1,5 @@
 """Grading pairs in this process, with the models and policy that a day uses, and without Spark."""
 
-import os
 from pathlib import Path
 from typing import Self
 
@@ -42,11 +41,11 @@ class Cascade:
         return self._scorers[number]
 
     @classmethod
-    def load(cls, release: str | os.PathLike[str] | None = None) -> Self:
+    def load(cls, release: str | Path | None = None) -> Self:
         """Takes a release's folder, a folder of releases for its live one, or the name of one in the current
         project. By default, the current project's live release."""
         if release is None or not (Path(release).is_dir() or Path(release).parent.name):
-            releases, name = Releases(load_settings().storage.releases), release and str(release)
+            releases, name = Releases(load_settings().storage.releases), None if release is None else str(release)
         elif Releases(release).names():
             releases, name = Releases(release), None
         else:
