@@ -13,13 +13,12 @@ import pandas as pd
 from BARGAIN import BARGAIN_A, Oracle, Proxy
 from sklearn.metrics import cohen_kappa_score
 
-from benchmarks.ladders import Ladder, score_ladder, train_ladders
+from benchmarks.ladders import Ladder, score_ladder, time_stages, train_ladders
 from relcascade.cascade.bounds import standard_error
 from relcascade.cascade.choice import choose_policy
 from relcascade.cascade.figures import Bootstrap, describe
 from relcascade.cascade.fitting import fit_pool
 from relcascade.cascade.folds import Labelled, label
-from relcascade.cascade.frontier import candidates, frontier
 from relcascade.cascade.policy import Policy
 from relcascade.cascade.sample import Sample
 from relcascade.config import Routing, Split
@@ -45,13 +44,6 @@ def policies(ladder: Ladder, routing: Routing) -> list[Policy]:
     return [choose_policy(*parts, routing, [None] * 3)[0] for parts in splits(ladder.held_out)]
 
 
-def as_accurate_as(accuracy: float, ladder: Ladder) -> list[Policy]:
-    """The cheapest gain policy that the held-out queries expect to reach the accuracy."""
-    needed = accuracy - ladder.held_out.largest_right.mean()
-    fronts = (frontier(candidates(fit), lambda option: option.difference) for fit, _ in splits(ladder.held_out))
-    return [next((option for option in front if option.difference >= needed), front[-1]).policy for front in fronts]
-
-
 def bargain(sample: Sample, stage: int, agreement: float) -> tuple[np.ndarray, float]:
     """It takes two models, and promises agreement with the larger in place of accuracy."""
     small, large = sample.probabilities[:, stage], sample.largest_grades
@@ -68,13 +60,16 @@ def with_median(labelled: Labelled, sample: Sample) -> Labelled:
     return replace(labelled, grade=np.where(labelled.exit < 0, median, labelled.grade))
 
 
-def outcomes(ladder: Ladder, to_match: float) -> Iterator[tuple[str, list[np.ndarray], float]]:
-    """Each way to label the unseen pairs: its grades under each split, and its mean cost."""
+def outcomes(ladder: Ladder, half: float) -> Iterator[tuple[str, list[np.ndarray], float]]:
+    """Each way to label the unseen pairs: its grades under each split, and its mean cost.
+
+    `half` is half the seconds for a pair of the policy to beat.
+    """
     unseen = ladder.unseen
     for stage, cost in enumerate(unseen.costs):
         yield f"stage {stage + 1} alone", [unseen.probabilities[:, stage].argmax(axis=1)], cost
     chosen = {policy: policies(ladder, routing) for policy, routing in POLICIES.items()}
-    chosen["gain, matched"] = as_accurate_as(to_match, ladder)
+    chosen["budget of half"] = policies(ladder, Routing(cost_budget=half / ladder.seconds))
     labelled = {policy: [label(each, unseen) for each in several] for policy, several in chosen.items()}
     labelled["paper_fixed, median"] = [with_median(each, unseen) for each in labelled["paper_fixed"]]
     for policy, several in labelled.items():
@@ -89,10 +84,10 @@ def compare(ladders: dict[str, Ladder]) -> pd.DataFrame:
     plain = ladders["plain"]
     truth, baseline = plain.unseen.grades, policies(plain, POLICIES["paper_tuned"])
     baseline_right = np.mean([label(policy, plain.unseen).grade == truth for policy in baseline], axis=0)
-    to_match = float(np.mean([label(policy, plain.held_out).grade == plain.held_out.grades for policy in baseline]))
+    half = float(np.mean([label(policy, plain.held_out).cost for policy in baseline])) * plain.seconds / 2
     rows = {}
     for name, ladder in ladders.items():
-        for policy, grades, cost in outcomes(ladder, to_match):
+        for policy, grades, cost in outcomes(ladder, half):
             lead = np.mean([each == truth for each in grades], axis=0) - baseline_right
             rows[name, policy] = {
                 "ms": 1000 * cost * ladder.seconds,
@@ -142,7 +137,8 @@ def main() -> None:
     arguments = parser.parse_args()
     truth = pd.read_parquet(arguments.data / "truth.parquet")
     projects = train_ladders(arguments.data, arguments.work.absolute())
-    ladders = {name: score_ladder(settings, truth) for name, settings in projects.items()}
+    seconds = time_stages(projects, truth)
+    ladders = {name: score_ladder(settings, truth, seconds[name]) for name, settings in projects.items()}
     rated = pd.read_csv(arguments.data / "labels.csv", encoding="latin-1")["relevance"]
     means = rated.groupby(np.digitize(rated, projects["plain"].scale.cut_points)).mean().to_numpy()
     errors = {name: rating_errors(ladder, truth["relevance"].to_numpy(), means) for name, ladder in ladders.items()}

@@ -5,22 +5,26 @@ from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
 from functools import partial
 from pathlib import Path
+from timeit import timeit
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import torch
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.neighbors import NearestNeighbors
 
 from relcascade.cascade.sample import Sample
 from relcascade.config import Settings
 from relcascade.exchange.ratings import read_ratings
+from relcascade.models.scorer import Scorer
 from relcascade.models.text import normalize_query, tidy
 from relcascade.release import Releases
 from relcascade.steps.calibrate import build_release
 from relcascade.steps.extract import extract
 from relcascade.steps.held_out import held_out, probabilities
 from relcascade.steps.human_labels import import_ratings
+from relcascade.steps.models import trained_model
 from relcascade.steps.train import train
 from relcascade.warehouse.inputs import input_key
 from relcascade.warehouse.run import new_run_id
@@ -30,6 +34,7 @@ from relcascade.warehouse.working import RUNS
 _EXAMPLES = Path(__file__).parents[1] / "examples" / "homedepot"
 _DAY = date(2026, 11, 30)
 _RESULTS_FOR_A_QUERY = 12
+_TIMED_PAIRS = 512
 
 
 @dataclass(frozen=True)
@@ -83,7 +88,18 @@ def train_ladders(data: Path, work: Path) -> dict[str, Settings]:
     return {"plain": plain, "distilled": distilled}
 
 
-def score_ladder(settings: Settings, truth: pd.DataFrame) -> Ladder:
+def time_stages(projects: dict[str, Settings], truth: pd.DataFrame) -> dict[str, np.ndarray]:
+    """Seconds for a pair on one core. The stages take turns, so that a slow spell of the machine favours none."""
+    scorers = [Scorer(trained_model(each, stage).folder) for each in projects.values() for stage in each.stages]
+    texts = [truth[column][:_TIMED_PAIRS].tolist() for column in ("query", "product_title")]
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    rounds = [[timeit(partial(scorer.score, *texts), number=1) for scorer in scorers] for _ in range(5)]
+    torch.set_num_threads(threads)
+    return dict(zip(projects, np.split(np.min(rounds, axis=0) / _TIMED_PAIRS, len(projects)), strict=True))
+
+
+def score_ladder(settings: Settings, truth: pd.DataFrame, seconds: np.ndarray) -> Ladder:
     queries = normalize_query(pa.array(truth["query"]))
     texts = pa.table({"normalized_query": queries, "product_text": tidy(pa.array(truth["product_title"]))})
     with open_warehouse(settings) as warehouse:
@@ -94,5 +110,6 @@ def score_ladder(settings: Settings, truth: pd.DataFrame) -> Ladder:
         scored = probabilities(warehouse, labels.models, distinct)
     rows = pd.Index(distinct["input_key"]).get_indexer(inputs["input_key"])
     numbers = pd.factorize(inputs["query"])[0]
-    unseen = replace(labels.sample, probabilities=scored[rows], grades=truth["grade"].to_numpy(), queries=numbers)
-    return Ladder(labels.sample, unseen, labels.seconds[-1])
+    held = replace(labels.sample, costs=seconds / seconds[-1])
+    unseen = replace(held, probabilities=scored[rows], grades=truth["grade"].to_numpy(), queries=numbers)
+    return Ladder(held, unseen, seconds[-1])

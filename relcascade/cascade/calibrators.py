@@ -21,6 +21,11 @@ def softmax(logits: np.ndarray) -> np.ndarray:
     return odds / odds.sum(axis=1, keepdims=True)
 
 
+def sharpen(probabilities: np.ndarray, power: float | np.ndarray) -> np.ndarray:
+    """Over 1 it makes a row surer, and under 1 less sure. The order of its grades stays."""
+    return softmax(log_of(probabilities) * power)
+
+
 class Curve(Section):
     """A piecewise-linear map, flat beyond its ends."""
 
@@ -45,10 +50,7 @@ class Calibrator(Section):
 
 
 class Pool(Section):
-    """The chance of each grade given every stage so far: a weighted geometric mean of their probabilities.
-
-    It sees all that routing saw, so it stays calibrated for the rows at any one exit.
-    """
+    """The chance of each grade given every stage so far: a weighted geometric mean of their probabilities."""
 
     weights: tuple[float, ...]
     bias: tuple[float, ...]

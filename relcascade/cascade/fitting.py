@@ -3,14 +3,14 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.optimize import minimize
+from scipy.optimize import minimize, minimize_scalar
 from scipy.special import expit, logit
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.isotonic import IsotonicRegression
 from sklearn.linear_model import LogisticRegression
 
-from relcascade.cascade.calibrators import Calibrator, Curve, Pool, log_of, softmax
+from relcascade.cascade.calibrators import Calibrator, Curve, Pool, log_of, sharpen, softmax
 from relcascade.cascade.sample import Sample
 
 # A grade that was predicted fewer times than this takes the curve fitted on all grades.
@@ -120,6 +120,16 @@ def fit_pool(history: np.ndarray, grades: np.ndarray, allow_bias: bool = True) -
     )
     best = biased if allow_bias and 2 * (plain.fun - biased.fun) > (size - 1) * np.log(rows) else plain
     return Pool(weights=best.x[:stages].tolist(), bias=best.x[stages:].tolist())
+
+
+def fit_sharpness(chances: np.ndarray, given: np.ndarray, grades: np.ndarray) -> float:
+    """The power under which the chance of the `given` grade best predicts that it is right. With few rows, near 1."""
+
+    def loss(log_power: float) -> float:
+        confidence = sharpen(chances, np.exp(log_power))[np.arange(len(given)), given]
+        return -log_of(np.where(given == grades, confidence, 1 - confidence)).sum() + (log_power / 0.25) ** 2 / 2
+
+    return float(np.exp(minimize_scalar(loss, bounds=(-2, 2)).x))
 
 
 def fit_pools(sample: Sample) -> tuple[Pool, ...]:

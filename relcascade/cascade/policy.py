@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 from pydantic import Field
 
-from relcascade.cascade.calibrators import Pool, answered
+from relcascade.cascade.calibrators import Pool, answered, sharpen
 from relcascade.cascade.rules import GainRule, PaperRule
 from relcascade.section import Section
 
@@ -28,6 +28,7 @@ class Policy(Section):
     stages: tuple[int, ...]  # which of the trained stages it uses, counted from 0
     pools: tuple[Pool, ...]
     rule: PaperRule | GainRule = Field(discriminator="kind")
+    sharpness: tuple[float, ...] = ()  # for the rows that leave at each stage, and then for the vote
 
     def decide(self, history: np.ndarray) -> Decisions:
         """`history` is (rows, the policy's stages so far, grades), with NaN where a model gave no answer."""
@@ -35,6 +36,10 @@ class Policy(Section):
         pooled = self.pools[depth - 1](history)
         outcome, grade, signal = self.rule.judge(history, pooled)
         outcome = np.where(answered(pooled) | (depth < len(self.stages)), outcome, "unscorable")
+        if self.sharpness:
+            pooled = sharpen(
+                pooled, np.where(outcome == "voted", self.sharpness[-1], self.sharpness[depth - 1])[:, None]
+            )
         return Decisions(outcome, grade, signal, pooled, np.full(rows, depth))
 
     def route(self, probabilities: np.ndarray) -> Decisions:

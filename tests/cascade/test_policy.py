@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from relcascade.cascade.choice import choose_policy
+from relcascade.cascade.choice import calibrated_at_exits, choose_policy
 from relcascade.cascade.fitting import fit_calibrators
 from relcascade.cascade.folds import label
 from relcascade.cascade.policy import Policy
@@ -66,6 +66,16 @@ def test_one_setting_gives_the_papers_exact_policy_and_a_set_threshold_is_kept(s
     assert certificate is not None
     policy, certificate = choose_policy(*samples[:2], Routing(), [0.7, None, None])
     assert (policy.rule.thresholds[0], certificate) == (0.7, None)
+
+
+def test_each_exit_is_calibrated_even_where_the_pools_are_not_and_no_grade_changes(samples):
+    fit, certify, unseen = samples
+    raw = paper_policy([0.8, 0.7, 0.6])
+    before, after = label(raw, unseen), label(calibrated_at_exits(raw, fit, certify), unseen)
+    np.testing.assert_array_equal([before.grade, before.exit], [after.grade, after.exit])
+    first = before.exit == 0
+    accuracy = (before.grade == unseen.grades)[first].mean()
+    assert abs(after.confidence[first].mean() - accuracy) < 0.02 < abs(before.confidence[first].mean() - accuracy)
 
 
 @pytest.mark.parametrize("policy", [None, "paper_fixed", "paper_tuned"])
