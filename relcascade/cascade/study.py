@@ -8,7 +8,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from relcascade.cascade.bounds import p_value
-from relcascade.cascade.choice import choose_policy, paper_policy, recalibrated
+from relcascade.cascade.certificate import certified_policy
+from relcascade.cascade.choice import calibrated_at_exits, choose_policy, paper_policy, recalibrated
 from relcascade.cascade.figures import Bootstrap, Figures, describe, reliability, with_intervals
 from relcascade.cascade.fitting import METHODS
 from relcascade.cascade.folds import FOLDS, Labelled, label_unseen, make_folds, stitch
@@ -55,13 +56,12 @@ class Study:
             name: [recalibrated(policy, method, f.fit, f.certify) for policy, f in zip(paper, folds, strict=True)]
             for name, method in METHODS.items()
         }
-        by_gain = self._goal.model_copy(update={"policy": None})
-        certified = [choose_policy(fold.fit, fold.certify, by_gain, free) for fold in folds]
+        certified = [certified_policy(fold.fit, fold.certify, self._goal) for fold in folds]
         policies = {
             "largest": [largest_alone(fold.fit) for fold in folds],
             "paper_fixed": [choose_policy(f.fit, f.certify, Routing(policy="paper_fixed"), free)[0] for f in folds],
             "paper_tuned": paper,
-            "default": [policy for policy, _ in certified],
+            "default": [calibrated_at_exits(p, f.fit, f.certify) for (p, _), f in zip(certified, folds, strict=True)],
         }
         if any(threshold is not None for threshold in thresholds):
             policies["configured"] = [choose_policy(f.fit, f.certify, self._goal, thresholds)[0] for f in folds]
