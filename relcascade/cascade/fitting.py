@@ -123,13 +123,18 @@ def fit_pool(history: np.ndarray, grades: np.ndarray, allow_bias: bool = True) -
 
 
 def fit_sharpness(chances: np.ndarray, given: np.ndarray, grades: np.ndarray) -> float:
-    """The power under which the chance of the `given` grade best predicts that it is right. With few rows, near 1."""
+    """The power under which the chance of the `given` grade best predicts that it is right.
+
+    It is 1 unless the data demands another (by BIC), since an exit's few rows are noisier than the pool's many.
+    """
 
     def loss(log_power: float) -> float:
         confidence = sharpen(chances, np.exp(log_power))[np.arange(len(given)), given]
-        return -log_of(np.where(given == grades, confidence, 1 - confidence)).sum() + (log_power / 0.25) ** 2 / 2
+        return -log_of(np.where(given == grades, confidence, 1 - confidence)).sum()
 
-    return float(np.exp(minimize_scalar(loss, bounds=(-2, 2)).x))
+    best = minimize_scalar(loss, bounds=(-1.5, 1.5))
+    demanded = len(given) >= MIN_CLASS_ROWS and 2 * (loss(0) - best.fun) > np.log(len(given))
+    return float(np.exp(best.x)) if demanded else 1.0
 
 
 def fit_pools(sample: Sample) -> tuple[Pool, ...]:
