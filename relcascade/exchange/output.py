@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from relcascade.errors import UserError
-from relcascade.exchange.results import Format, as_json, write_rows
+from relcascade.exchange.results import Format, as_json, distinct_names, write_rows
 
 _SUFFIXES = (".csv", ".jsonl", ".ndjson", ".parquet")
 
@@ -23,8 +23,7 @@ def require_writable(path: Path) -> None:
 
 def save(frame: pd.DataFrame, path: Path) -> None:
     """The file appears whole or not at all."""
-    names = [str(name) for name in frame.columns]
-    names = [f"{name}_{n}" if name in names[: n - 1] else name for n, name in enumerate(names, start=1)]
+    names = distinct_names([str(name) for name in frame.columns])
     draft = path.with_name(f".{path.name}.part")
     try:
         if path.suffix.lower() == ".parquet":

@@ -32,12 +32,16 @@ def write_rows(names: Sequence[str], rows: Iterable[Sequence[Any]], format: Form
             writer.writerow(map(_for_spreadsheet, names))
             writer.writerows(map(_for_spreadsheet, row) for row in rows)
         case Format.json:
-            # A join may give two columns one name, which an object can't hold.
-            names = [f"{name}_{n}" if name in names[: n - 1] else name for n, name in enumerate(names, start=1)]
+            names = distinct_names(names)
             out.write("[")
             for number, row in enumerate(rows):
                 out.write(("," if number else "") + "\n" + as_json(dict(zip(names, row, strict=True))))
             out.write("\n]\n")
+
+
+def distinct_names(names: Sequence[str]) -> list[str]:
+    """A join or a file may give two columns one name, which a JSON object or Parquet can't hold."""
+    return [f"{name}_{n}" if name in names[: n - 1] else name for n, name in enumerate(names, start=1)]
 
 
 def _plain(value: Any) -> Any:
