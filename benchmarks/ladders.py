@@ -16,6 +16,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from relcascade.cascade.sample import Sample
 from relcascade.config import Settings
+from relcascade.exchange.layouts import RatingFile
 from relcascade.exchange.ratings import read_ratings
 from relcascade.models.scorer import Scorer
 from relcascade.models.text import normalize_query, tidy
@@ -23,7 +24,7 @@ from relcascade.release import Releases
 from relcascade.steps.calibrate import build_release
 from relcascade.steps.extract import extract
 from relcascade.steps.held_out import held_out, probabilities
-from relcascade.steps.human_labels import import_ratings
+from relcascade.steps.imports import import_ratings
 from relcascade.steps.models import trained_model
 from relcascade.steps.train import train
 from relcascade.warehouse.inputs import input_key
@@ -74,9 +75,10 @@ def train_ladders(data: Path, work: Path) -> dict[str, Settings]:
     """Whatever is up to date in `work` is kept."""
     work.mkdir(parents=True, exist_ok=True)
     plain, distilled = _settings("relcascade.toml", work), _settings("distilled.toml", work)
-    import_id, labels = read_ratings(data / "labels.csv", plain, None, datetime.now(UTC))
+    file = RatingFile(data / "labels.csv")
+    import_id, labels = read_ratings(file, plain, datetime.now(UTC))
     with open_warehouse(plain) as warehouse:
-        import_ratings(warehouse, import_id, labels)
+        import_ratings(warehouse, file, import_id, labels)
     train(plain, partial(open_warehouse, plain), plain.stages)
     with open_warehouse(plain) as warehouse:
         if warehouse.read(RUNS, day=_DAY).isEmpty():

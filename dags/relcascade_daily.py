@@ -47,4 +47,5 @@ with DAG(
             for stage in settings.stages
         ),
         DayJob(task_id="publish", job="publish", outlets=assets),
+        DayJob(task_id="report", job="report"),
     )

@@ -123,9 +123,9 @@ class Sources(Section):
 
     @model_validator(mode="after")
     def _slices_differ(self) -> Self:
-        names = ["all", *self.results.slices, *self.products.slices]
+        names = ["all", "blamed_product_id", *self.results.slices, *self.products.slices]
         if len(set(names)) < len(names):
-            raise ValueError("name each slice once, and none of them 'all'")
+            raise ValueError("name each slice once, and none of them 'all' or 'blamed_product_id'")
         return self
 
 
@@ -281,6 +281,7 @@ class Storage(Section):
     models: Folder = "models"
     releases: Folder = "releases"
     logs: Folder = "logs"
+    reports: Folder = "reports"
 
 
 class Spark(Section):

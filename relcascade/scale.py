@@ -42,6 +42,11 @@ class Scale(Section):
     def size(self) -> int:
         return len(self.names)
 
+    @property
+    def middle(self) -> float:
+        """Grades below it are poor."""
+        return (self.size - 1) / 2
+
     def grade(self, rating: str) -> int | None:
         """The grade of a name or a number, or None if it is off the scale.
 

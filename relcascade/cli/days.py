@@ -1,18 +1,16 @@
 """Commands that label days and read the result."""
 
 import sys
-from datetime import datetime
+from datetime import date
 from typing import Annotated
 
 from typer import Argument, Option
 
+from relcascade.cli.options import ReleaseName, day_option
 from relcascade.exchange.results import Format
 
 
-def run(
-    day: Annotated[datetime, Option(formats=["%Y-%m-%d"], metavar="YYYY-MM-DD", help="The day to label.")],
-    release_name: Annotated[str | None, Option("--release", help="Default: the live one.")] = None,
-) -> None:
+def run(day: Annotated[date, day_option("--day", "The day to label.")], release_name: ReleaseName = None) -> None:
     """Label and publish one day, without Airflow."""
     from relcascade.config import load_settings
     from relcascade.steps.day import run_day
@@ -22,7 +20,7 @@ def run(
     settings = load_settings()
     release = usable_release(settings, release_name)
     with open_warehouse(settings, [settings.stage(name) for name in release.stage_names]) as warehouse:
-        run_day(warehouse, release, day.date())
+        run_day(warehouse, release, day)
 
 
 def sql(

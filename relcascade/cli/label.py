@@ -6,6 +6,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from relcascade.cli.options import Encoding
+
 
 def label(
     file: Annotated[
@@ -15,13 +17,13 @@ def label(
     release: Annotated[str | None, Option(help="A release's name or folder. Default: the live one.")] = None,
     query_column: str = "query",
     title_column: str = "title",
-    encoding: Annotated[str | None, Option(help="For text that is not UTF-8, UTF-16 or Windows-1252.")] = None,
+    encoding: Encoding = None,
 ) -> None:
     """Grade the pairs in a file, without Spark."""
     from relcascade.exchange.files import read_table
     from relcascade.exchange.output import require_writable, save
 
-    require_writable(output)
+    require_writable(output, ".csv", ".jsonl", ".ndjson", ".parquet")
     fix = "Name its columns with --query-column and --title-column."
     pairs = read_table(file, [query_column, title_column], fix, encoding)
 

@@ -4,7 +4,7 @@ import sys
 
 from typer import Typer
 
-from relcascade.cli import days, evaluate, label, models, project, releases
+from relcascade.cli import answers, days, evaluate, export, label, models, people, project, releases
 from relcascade.steps.entry import user_facing
 
 app = Typer(
@@ -17,7 +17,7 @@ app = Typer(
 )
 app.command()(project.init)
 app.command()(project.demo)
-app.command("import")(models.import_labels)
+app.command("import")(people.import_labels)
 app.command()(models.train)
 app.command()(models.calibrate)
 app.command()(evaluate.evaluate)
@@ -29,6 +29,12 @@ app.add_typer(release, name="release")
 app.command()(days.run)
 app.command()(label.label)
 app.command()(days.sql)
+app.command()(answers.report)
+app.command()(answers.compare)
+app.command()(answers.guardrail)
+app.command()(answers.features)
+app.add_typer(export.app, name="export")
+app.command()(people.agreement)
 
 
 def main() -> None:

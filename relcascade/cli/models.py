@@ -1,34 +1,9 @@
-"""Commands that lead from human labels to a release."""
+"""Commands that lead from imported labels to a release."""
 
-from datetime import UTC, datetime
 from functools import partial
-from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
-
-
-def import_labels(
-    file: Annotated[
-        Path, Argument(help="CSV, TSV, xlsx, JSON Lines or Parquet, with the columns of [labels.columns].")
-    ],
-    encoding: Annotated[str | None, Option(help="For text that is not UTF-8, UTF-16 or Windows-1252.")] = None,
-) -> None:
-    """Load human labels."""
-    from relcascade.config import load_settings
-    from relcascade.exchange.ratings import read_ratings
-    from relcascade.steps.human_labels import import_ratings
-    from relcascade.warehouse.store import open_warehouse
-
-    settings = load_settings()
-    import_id, ratings = read_ratings(file, settings, encoding, datetime.now(UTC))
-    with open_warehouse(settings) as warehouse:
-        added = import_ratings(warehouse, import_id, ratings)
-    counts = ", ".join(
-        f"{(ratings['grade'] == grade).sum():,} {name}" for grade, name in enumerate(settings.scale.names)
-    )
-    summary = f"{len(ratings):,} ratings of {ratings['normalized_query'].nunique():,} queries ({counts})"
-    print(f"Imported {summary}." if added else f"Nothing changed: these {summary} were imported before.")
+from typer import Option
 
 
 def train(

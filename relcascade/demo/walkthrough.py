@@ -12,11 +12,12 @@ from relcascade.config import FILE_NAME, load_settings
 from relcascade.demo.airflow import airflow, run_daily_dag
 from relcascade.demo.generate import DAYS, write_shop
 from relcascade.errors import UserError
+from relcascade.exchange.layouts import RatingFile
 from relcascade.exchange.ratings import read_ratings
 from relcascade.exchange.results import Format
 from relcascade.report.words import describe_release
 from relcascade.steps.calibrate import build_release
-from relcascade.steps.human_labels import import_ratings
+from relcascade.steps.imports import import_ratings
 from relcascade.steps.query import print_query
 from relcascade.steps.releases import promote
 from relcascade.steps.train import train
@@ -33,13 +34,8 @@ _VIEWS = {
         SELECT day, ranker, queries, round(ndcg, 3) AS ndcg, round(expected_ndcg, 3) AS expected_ndcg
         FROM daily_ndcg WHERE slice = 'all' ORDER BY day, ranker""",
     "The worst queries of the last day": """
-        SELECT c.ranker, c.query, round(c.ndcg, 3) AS ndcg, shown.product_text AS shown, better.product_text AS better
-        FROM root_causes c
-        JOIN training_data shown USING (day, query)
-        JOIN training_data better USING (day, query)
-        WHERE day = (SELECT max(day) FROM published_days)
-          AND shown.product_id = c.blamed_product_id AND better.product_id = c.better_product_id
-        ORDER BY c.ndcg LIMIT 5""",
+        SELECT ranker, query, round(ndcg, 3) AS ndcg, cause, blamed_text AS shown, better_text AS better
+        FROM root_causes WHERE day = (SELECT max(day) FROM published_days) ORDER BY traffic_lost DESC LIMIT 5""",
 }
 
 
@@ -56,7 +52,8 @@ def run_demo(project: Path) -> None:
     write_shop(project / "data")
     settings = load_settings(path)
     with open_warehouse(settings) as warehouse:
-        import_ratings(warehouse, *read_ratings(project / "data" / "labels.csv", settings, None, datetime.now(UTC)))
+        file = RatingFile(project / "data" / "labels.csv")
+        import_ratings(warehouse, file, *read_ratings(file, settings, datetime.now(UTC)))
         train(settings, lambda _: nullcontext(warehouse), settings.stages)
         release = build_release(warehouse)
         log.info("%s", describe_release(release))
@@ -69,4 +66,5 @@ def run_demo(project: Path) -> None:
         for title, sql in _VIEWS.items():
             print(f"\n{title}\n")
             print_query(warehouse, sql, Format.table, sys.stdout)
-    print(f'\nNext: RELCASCADE_CONFIG={path} relcascade sql "SELECT * FROM labels LIMIT 10"')
+    print(f"\nThe report: {Path(settings.storage.reports, f'{DAYS[-1]}.html')}")
+    print(f'Next: RELCASCADE_CONFIG={path} relcascade sql "SELECT * FROM labels LIMIT 10"')

@@ -4,9 +4,9 @@ import codecs
 import csv
 import io
 import json
-import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from zipfile import BadZipFile
@@ -17,10 +17,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from relcascade.errors import UserError
+from relcascade.exchange.cells import cell_text, column_of, text_of, unguarded
 from relcascade.scale import fold
 
 MAX_BYTES = 2**30
 _HEADER_SEARCH_ROWS = 20
+_DAMAGE = (csv.Error, BadZipFile, pa.ArrowException)
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 # An emoji that was cut in two leaves a JSON escape which no text can hold. Group 1 is an escape to keep.
 _HALF_A_CHARACTER = re.compile(r"(?i)(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..")
@@ -29,23 +31,35 @@ Rows = Iterable[Sequence[object]]
 NumberedRows = Iterator[tuple[int, Sequence[object]]]
 
 
+def _require_readable(path: Path) -> None:
+    if not path.is_file():
+        raise UserError(f"There is no file {path}.")
+    if path.stat().st_size > MAX_BYTES:
+        raise UserError(f"{path} is over the limit of {MAX_BYTES // 2**30} GiB. Split it into several files.")
+
+
+def has_column(path: Path, name: str, encoding: str | None) -> bool:
+    """False too for a file that can't be read. Reading it says why."""
+    with suppress(UserError, *_DAMAGE):
+        _require_readable(path)
+        return bool(_find_header(_readings(path, encoding), [name], path, ""))
+    return False
+
+
 def read_table(path: Path, names: Sequence[str], fix: str, encoding: str | None = None) -> pd.DataFrame:
     """Every column, indexed by row number in the file. Parquet and JSON keep their types.
 
     The header is the first row that holds all the `names`, in any letter case and spacing. If none does, the error
     ends with `fix`.
     """
-    if not path.is_file():
-        raise UserError(f"There is no file {path}.")
-    if path.stat().st_size > MAX_BYTES:
-        raise UserError(f"{path} is over the limit of {MAX_BYTES // 2**30} GiB. Split it into several files.")
+    _require_readable(path)
     try:
         header, rows = _find_header(_readings(path, encoding), list(dict.fromkeys(names)), path, fix)
         if path.suffix.lower() != ".parquet":
             return _below(header, rows, path)
         frame = pq.read_table(path).to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True)
         return frame.set_axis(frame.index + 1)
-    except (csv.Error, BadZipFile, pa.ArrowException) as error:
+    except _DAMAGE as error:
         raise UserError(
             f"{path} can't be read as a {path.suffix} file: {error}. Save it again from a spreadsheet."
         ) from error
@@ -55,25 +69,6 @@ def read_columns(path: Path, names: Sequence[str], fix: str, encoding: str | Non
     """The named columns of `read_table`, as trimmed text."""
     table = read_table(path, names, fix, encoding).dropna(how="all")
     return pd.DataFrame({name: text_of(column_of(table, name)) for name in names}, table.index, dtype=object)
-
-
-def column_of(frame: pd.DataFrame, name: str) -> pd.Series | None:
-    """In any letter case and spacing. None unless exactly one matches."""
-    places = [place for place, column in enumerate(frame.columns) if fold(str(column)) == fold(str(name))]
-    return frame.iloc[:, places[0]] if len(places) == 1 else None
-
-
-def text_of(column: pd.Series) -> list[str]:
-    return ["" if missing else _cell(value) for value, missing in zip(column.tolist(), column.isna(), strict=True)]
-
-
-def _cell(value: object) -> str:
-    """A column of ids with a gap in it is often stored as floats."""
-    if type(value) is float:
-        value = None if math.isnan(value) else int(value) if value.is_integer() else value
-    if isinstance(value, bytes):  # Hive and Impala may write text without saying so.
-        value = value.decode(errors="replace")
-    return "" if value is None else str(value).strip()
 
 
 class _AsWritten(float):
@@ -91,20 +86,21 @@ def _readings(path: Path, encoding: str | None) -> Iterator[tuple[int, Rows]]:
     match path.suffix.lower():
         case ".xlsx":
             for sheet in pd.read_excel(path, None, engine="openpyxl", header=None, dtype=str, na_filter=False).values():
-                yield 1, sheet.to_numpy().tolist()
+                yield 1, (list(map(unguarded, row)) for row in sheet.to_numpy().tolist())
         case ".parquet":
             yield 0, [pq.read_schema(path).names]
         case ".jsonl" | ".ndjson":
-            yield 0, _json_rows(_text(path, encoding), path)
+            yield 0, _json_rows(read_text(path, encoding), path)
         case ".csv" | ".tsv" | ".txt":
-            text = _text(path, encoding)
+            text = read_text(path, encoding)
             for separator in ",;\t|":
                 yield 1, _csv_rows(text, separator)
         case _:
             raise UserError(f"{path} is not a .csv, .tsv, .xlsx, .jsonl or .parquet file. Save it as one.")
 
 
-def _text(path: Path, encoding: str | None) -> str:
+def read_text(path: Path, encoding: str | None) -> str:
+    _require_readable(path)
     try:
         encodings = [codecs.lookup(encoding).name.removesuffix("-sig")] if encoding else _ENCODINGS
     except LookupError as error:
@@ -126,7 +122,7 @@ def _csv_rows(text: str, separator: str) -> Iterator[list[str]]:
         for row in reader:
             if separator == "\t" and any("\t" in cell and "\n" in cell for cell in row):
                 raise csv.Error  # A title that opens with a quote has swallowed the rows up to an inch mark.
-            yield row
+            yield list(map(unguarded, row))
     except csv.Error as error:
         raise csv.Error(f"a quote is out of place at or before line {reader.line_num}") from error
 
@@ -151,7 +147,7 @@ def _find_header(
         rows = enumerate(reading, first)
         try:
             for _, row in islice(rows, _HEADER_SEARCH_ROWS):
-                header = list(map(_cell, row))
+                header = list(map(cell_text, row))
                 folded = list(map(fold, header))
                 found = sum(fold(name) in folded for name in names)
                 closest = max(closest, (found, len(header), header), key=lambda candidate: candidate[:2])
@@ -171,7 +167,7 @@ def _below(header: list[str], rows: NumberedRows, path: Path) -> pd.DataFrame:
     """Leaves out empty rows, repeats of the header, and columns with neither a name nor a value."""
     kept = {}
     for number, row in rows:
-        cells = list(map(_cell, row))
+        cells = list(map(cell_text, row))
         if any(cells[len(header) :]):
             raise UserError(
                 f"Row {number} of {path} has more cells than the header. Quote any text that holds the separator."

@@ -1,7 +1,10 @@
-"""Saving a frame as a file."""
+"""Writing files."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import TextIO
 
 import pandas as pd
 import pyarrow as pa
@@ -10,34 +13,44 @@ import pyarrow.parquet as pq
 from relcascade.errors import UserError
 from relcascade.exchange.results import Format, as_json, distinct_names, write_rows
 
-_SUFFIXES = (".csv", ".jsonl", ".ndjson", ".parquet")
 
-
-def require_writable(path: Path) -> None:
+def require_writable(path: Path, *suffixes: str) -> None:
     """To call before the work that fills the file."""
-    if path.suffix.lower() not in _SUFFIXES or path.is_dir():
-        raise UserError(f"{path} must be a file whose name ends in .csv, .jsonl or .parquet.")
+    if path.is_dir() or (suffixes and path.suffix.lower() not in suffixes):
+        raise UserError(f"{path} must be a file{' whose name ends in ' * bool(suffixes)}{' or '.join(suffixes)}.")
     if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
         raise UserError(f"The folder {path.parent} is missing or read-only. Create it, or choose another.")
 
 
-def save(frame: pd.DataFrame, path: Path) -> None:
-    """The file appears whole or not at all."""
-    names = distinct_names([str(name) for name in frame.columns])
-    draft = path.with_name(f".{path.name}.part")
+@contextmanager
+def whole_file(path: Path) -> Iterator[Path]:
+    """Gives a draft to write, so that the file appears whole or not at all."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}.part")
     try:
-        if path.suffix.lower() == ".parquet":
-            pq.write_table(pa.table([_array(column) for _, column in frame.items()], names), draft)
-        else:
-            rows = zip(*(_values(column) for _, column in frame.items()), strict=True)
-            with draft.open("w", encoding="utf-8", newline="") as out:
-                if path.suffix.lower() == ".csv":
-                    write_rows(names, rows, Format.csv, out)
-                else:
-                    out.writelines(as_json(dict(zip(names, row, strict=True))) + "\n" for row in rows)
+        yield draft
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def text_file(path: Path, encoding: str = "utf-8") -> Iterator[TextIO]:
+    with whole_file(path) as draft, draft.open("w", encoding=encoding, newline="") as out:
+        yield out
+
+
+def save(frame: pd.DataFrame, path: Path) -> None:
+    names = distinct_names([str(name) for name in frame.columns])
+    if path.suffix.lower() == ".parquet":
+        with whole_file(path) as draft:
+            pq.write_table(pa.table([_array(column) for _, column in frame.items()], names), draft)
+        return
+    rows = zip(*(_values(column) for _, column in frame.items()), strict=True)
+    with text_file(path) as out:
+        if path.suffix.lower() == ".csv":
+            write_rows(names, rows, Format.csv, out)
+        else:
+            out.writelines(as_json(dict(zip(names, row, strict=True))) + "\n" for row in rows)
 
 
 def _values(column: pd.Series) -> list[object]:

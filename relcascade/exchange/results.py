@@ -11,7 +11,8 @@ from typing import Any, TextIO
 
 from tabulate import tabulate
 
-_FORMULA = re.compile(r"(?![+-]?[\d.,]+([eE][+-]?\d+|%)?$)[=+\-@\t\r]")
+from relcascade.exchange.cells import guarded
+
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
@@ -64,10 +65,9 @@ def as_json(value: Any) -> str:
 
 
 def _for_spreadsheet(value: Any) -> Any:
-    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
     if isinstance(value, list | tuple | dict):
         return as_json(value)
-    return "'" + value if isinstance(value, str) and _FORMULA.match(value) else value
+    return guarded(value) if isinstance(value, str) else value
 
 
 def _for_terminal(value: Any) -> str:

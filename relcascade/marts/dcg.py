@@ -18,14 +18,14 @@ def discounts(k: int) -> list[float]:
     return [1 / math.log2(position + 1) for position in range(1, k + 1)]
 
 
-def _total(values: Column) -> Column:
-    return F.aggregate(values, F.lit(0.0), lambda total, value: total + F.coalesce(value, F.lit(0.0)))
+def total(values: Column) -> Column:
+    return F.aggregate(values, F.lit(0.0), lambda so_far, value: so_far + F.coalesce(value, F.lit(0.0)))
 
 
 def dot(values: Column, weights: Sequence[float]) -> Column:
     """Over the length of the shorter. A null array or element counts as 0."""
     products = F.zip_with(values, F.array(*map(F.lit, weights)), lambda value, weight: value * weight)
-    return F.coalesce(_total(products), F.lit(0.0))
+    return F.coalesce(total(products), F.lit(0.0))
 
 
 def dcg(gains: Column, k: int) -> Column:
@@ -44,7 +44,7 @@ def count_distribution(probabilities: Column, grade: int, k: int) -> Column:
             counts, lambda mass, n: mass * (1 - chance) + F.coalesce(F.get(counts, n - 1), F.lit(0.0)) * chance
         )
 
-    chances = F.transform(probabilities, lambda label: _total(F.slice(label, grade + 1, F.size(label))))
+    chances = F.transform(probabilities, lambda label: total(F.slice(label, grade + 1, F.size(label))))
     return F.aggregate(chances, F.array(F.lit(1.0), *[F.lit(0.0)] * (k - 1)), add_label)
 
 

@@ -1,16 +1,24 @@
 """Labels, and the tables that follow from them row for row."""
 
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from relcascade.config import VOTE
+from relcascade.config import PEOPLE, VOTE
+from relcascade.marts.dcg import dot
+from relcascade.scale import Scale
 from relcascade.warehouse.inputs import query_draw
 
 PAIR = ["locale", "query", "product_id"]
+RATED_PAIR = ["locale", "normalized_query", "product_id"]
+
+
+def certain(grade: Column, grades: int) -> Column:
+    """The probabilities of a person's grade."""
+    return F.array(*((grade == each).cast("float") for each in range(grades)))
 
 
 def labelled_pairs(pairs: DataFrame, decisions: DataFrame) -> DataFrame:
-    """One row per pair that the cascade graded: the columns of `labels`, and `product_text`."""
+    """One row per pair that the cascade graded: the columns of `labels`, and those of `pairs`."""
     final = decisions.where(F.col("outcome").isin("accepted", "voted")).select(
         "input_key",
         "grade",
@@ -18,27 +26,47 @@ def labelled_pairs(pairs: DataFrame, decisions: DataFrame) -> DataFrame:
         F.col("calibrated").alias("probabilities"),
         F.when(F.col("outcome") == "voted", VOTE).otherwise(F.col("stage")).alias("decided_by"),
         F.coalesce("truncated", F.lit(False)).alias("truncated"),
+        F.lit(False).alias("text_changed"),
     )
     return pairs.join(final, "input_key", "inner").drop("input_key")
 
 
-def unscorable_rows(results: DataFrame, pairs: DataFrame, decisions: DataFrame) -> DataFrame:
-    """One row per source row whose input no stage could score, shaped for `rejected_rows`."""
+def overridden(labelled: DataFrame, pairs: DataFrame, overrides: DataFrame, grades: int) -> DataFrame:
+    """`labelled`, in which a person's grade takes the place of the model's, or fills its gap."""
+    by_people = pairs.join(overrides, RATED_PAIR, "inner").withColumns(
+        {
+            "confidence": F.lit(1).cast("float"),
+            "probabilities": certain(F.col("grade"), grades),
+            "decided_by": F.lit(PEOPLE),
+            "truncated": F.lit(False),
+            "text_changed": ~F.array_contains(F.array_compact("rated_texts"), F.col("product_text")),
+        }
+    )
+    return labelled.join(overrides, RATED_PAIR, "left_anti").unionByName(by_people.select(labelled.columns))
+
+
+def unscorable_rows(results: DataFrame, pairs: DataFrame, decisions: DataFrame, labelled: DataFrame) -> DataFrame:
+    """One row per source row that no stage could score and nobody graded, shaped for `rejected_rows`."""
     failed = pairs.join(decisions.where(F.col("outcome") == "unscorable"), "input_key", "left_semi")
+    failed = failed.join(labelled, PAIR, "left_anti")
     copies = F.explode(F.array_repeat(F.lit("unscorable"), F.col("source_rows").cast("int")))
     rows = results.join(failed, PAIR, "left_semi")
     return rows.select(copies.alias("reason"), "ranker", *PAIR, F.col("position").cast("string"))
 
 
-def training_data(labelled: DataFrame) -> DataFrame:
-    """One row per labelled pair. The split depends on the query alone, so it is the same every day."""
+def training_data(labelled: DataFrame, reserved: DataFrame, scale: Scale, k: int) -> DataFrame:
+    """One row per labelled pair, but for the `reserved` queries. The split depends on the query alone, so it is the
+    same every day."""
     draw = query_draw("training_data")
-    return labelled.select(
+    return labelled.join(reserved, "normalized_query", "left_anti").select(
         *PAIR,
         "normalized_query",
         "product_text",
         "grade",
         "probabilities",
+        dot(F.col("probabilities"), range(scale.size)).cast("float").alias("soft_grade"),
         F.col("confidence").alias("weight"),
+        "best_position",
+        ((F.col("grade") < scale.middle) & (F.col("best_position") <= k)).alias("hard_negative"),
         F.when(draw < 0.8, "train").when(draw < 0.9, "validation").otherwise("test").alias("split"),
     )

@@ -23,11 +23,13 @@ def graded_lists(results: DataFrame, labels: DataFrame, gains: Sequence[float], 
         "grade",
         "decided_by",
         "probabilities",
+        "product_text",
         F.get(F.array(*map(F.lit, gains)), "grade").alias("gain"),
         dot(F.col("probabilities"), gains).alias("expected_gain"),
     )
-    shown = results.join(graded.drop("probabilities"), PAIR, "left").fillna(0.0, ["gain", "expected_gain"])
-    item = F.struct("position", "product_id", "grade", "gain", "expected_gain", "decided_by")
+    shown = results.join(graded, PAIR, "left").fillna(0.0, ["gain", "expected_gain"])
+    label = ("gain", "expected_gain", "product_id", "grade", "decided_by", "probabilities", "product_text")
+    item = F.struct("position", *label)
     lists = shown.groupBy(LIST).agg(
         F.sort_array(F.collect_list(F.when(F.col("position") <= depth, item))).alias("served"),
         _best(F.col("gain"), depth).alias("logged"),
@@ -37,7 +39,7 @@ def graded_lists(results: DataFrame, labels: DataFrame, gains: Sequence[float], 
     # Sorted, so that a rerun adds the same numbers in the same order.
     probabilities = F.sort_array(F.collect_list("probabilities"))
     pools = graded.groupBy("locale", "query").agg(
-        _best(F.struct("gain", "expected_gain", "product_id", "decided_by"), depth).alias("pool"),
+        _best(F.struct(*label), depth).alias("pool"),
         F.array(*(count_distribution(probabilities, g, depth) for g in range(1, len(gains)))).alias("reaching"),
     )
     return lists.join(pools, ["locale", "query"], "left")

@@ -6,10 +6,12 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from relcascade.config import Metrics
+from relcascade.marts.audit import corrected_ndcg
 from relcascade.marts.dcg import dcg, discounts, expected_ideal_dcg
 from relcascade.marts.lists import LIST
+from relcascade.marts.sums import exact_sum, in_each_slice
 
-_MEANS = ("ndcg", "expected_ndcg", "judged_share", "scaled_dcg", "defect_rate")
+_MEANS = ("ndcg", "expected_ndcg", "judged_share", "scaled_dcg", "defect_rate", "human_ndcg")
 # Below this, an expected ideal is the rounding left over from labels that are surely irrelevant.
 _NOTHING = 1e-9
 
@@ -18,6 +20,14 @@ def query_ndcg(lists: DataFrame, metrics: Metrics, gains: Sequence[float]) -> Da
     """One row per ranker, k and query. `ndcg` is null where no ranker showed anything relevant."""
     at_each_k = F.array(*(_at(k, gains, metrics.defect_grade) for k in sorted(set(metrics.k))))
     return lists.select(*LIST, "impressions", "slices", F.inline(at_each_k))
+
+
+def with_audit(by_query: DataFrame, audited: DataFrame | None) -> DataFrame:
+    """Adds `audited` and `human_ndcg`, given `query_ndcg` on an audit's grades, if there is one."""
+    if audited is None:
+        return by_query.withColumns({"audited": F.lit(False), "human_ndcg": F.lit(None).cast("double")})
+    human = audited.select(*LIST, "k", F.lit(True).alias("audited"), F.col("ndcg").alias("human_ndcg"))
+    return by_query.join(human, [*LIST, "k"], "left").fillna(False, "audited")
 
 
 def _at(k: int, gains: Sequence[float], defect_grade: int) -> Column:
@@ -41,17 +51,16 @@ def _at(k: int, gains: Sequence[float], defect_grade: int) -> Column:
 
 def daily_ndcg(by_query: DataFrame) -> DataFrame:
     """One row per ranker, k and slice value, and one for all queries. Means leave nulls out."""
-    slices = F.map_concat(F.create_map(F.lit("all"), F.lit("all")), "slices")
-    rows = by_query.select("*", F.explode(slices).alias("slice", "slice_value"))
     traffic = F.when(F.col("ndcg").isNotNull(), F.col("impressions"))
-    return rows.groupBy("ranker", "k", "slice", "slice_value").agg(
-        F.count("*").alias("queries"),
-        F.count_if(F.col("ndcg").isNull()).alias("null_queries"),
-        F.try_divide(_exact_sum(F.col("ndcg") * traffic), _exact_sum(traffic)).alias("weighted_ndcg"),
-        *(F.try_divide(_exact_sum(F.col(name)), F.count(name)).alias(name) for name in _MEANS),
+    return (
+        in_each_slice(by_query)
+        .groupBy("ranker", "k", "slice", "slice_value")
+        .agg(
+            F.count("*").alias("queries"),
+            F.count_if(F.col("ndcg").isNull()).alias("null_queries"),
+            F.try_divide(exact_sum(F.col("ndcg") * traffic), exact_sum(traffic)).alias("weighted_ndcg"),
+            *(F.try_divide(exact_sum(F.col(name)), F.count(name)).alias(name) for name in _MEANS),
+            F.count_if("audited").alias("audited_queries"),
+            *corrected_ndcg(),
+        )
     )
-
-
-def _exact_sum(value: Column) -> Column:
-    """Decimals add up to the same in any order, so a rerun publishes the very same means."""
-    return F.sum(value.cast("decimal(38,15)")).cast("double")

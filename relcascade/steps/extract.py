@@ -10,6 +10,7 @@ from relcascade.quality.source import source_checks
 from relcascade.release import Release
 from relcascade.steps.checks import enforce
 from relcascade.warehouse import collapse
+from relcascade.warehouse.frames import persisting
 from relcascade.warehouse.published import PUBLISHED_DAYS
 from relcascade.warehouse.run import Run
 from relcascade.warehouse.sources import describe_days, read_products, read_results
@@ -28,12 +29,11 @@ def source_has_day(warehouse: Warehouse, day: date) -> bool:
 def extract(warehouse: Warehouse, release: Release, day: date, run_id: str) -> Run:
     spark, settings = warehouse.spark, warehouse.settings
     run = Run(day, run_id, release.name)
-    # Persisted, so that every table below sees the source at one moment.
-    rows = read_results(spark, settings, day).persist()
-    products = read_products(spark, settings, day, release.template)
-    inspected = collapse.inspect_rows(rows, products, release.template).persist()
-    results = collapse.collapse(inspected, settings).persist()
-    try:
+    with persisting() as keep:  # So that every table below sees the source at one moment.
+        rows = keep(read_results(spark, settings, day))
+        products = read_products(spark, settings, day, release.template)
+        inspected = keep(collapse.inspect_rows(rows, products, release.template))
+        results = keep(collapse.collapse(inspected, settings))
         reasons = {reason: count for reason, count in inspected.groupBy("reason").count().collect()}
         if not reasons:
             advice = f"[sources.results] has no rows for {day}. {describe_days(spark, settings)}"
@@ -42,9 +42,6 @@ def extract(warehouse: Warehouse, release: Release, day: date, run_id: str) -> R
         enforce(warehouse, run, "extract", source_checks(reasons, _usual_rows(warehouse, day), settings.checks))
         warehouse.replace_run(RESULTS, run, results.drop("product_text"))
         warehouse.replace_run(PAIRS, run, collapse.pairs(results))
-    finally:
-        for frame in (results, inspected, rows):
-            frame.unpersist()
     total = sum(reasons.values())
     warehouse.replace_run(RUNS, run, warehouse.rows(RUNS, [{"source_rows": total}]))
     log.info("Extracted %s: %s rows, %s rejected", day, f"{total:,}", f"{total - reasons.get(None, 0):,}")

@@ -11,7 +11,7 @@ from pyspark.sql import functions as F
 from relcascade.cascade.sample import Sample
 from relcascade.errors import UserError
 from relcascade.models.card import StageModel
-from relcascade.steps.human_labels import labelled_inputs
+from relcascade.steps.examples import labelled_inputs
 from relcascade.steps.models import require_fitting_card, trained_model
 from relcascade.steps.scores import scores_for
 from relcascade.steps.udfs import timing_udf

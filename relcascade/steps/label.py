@@ -12,7 +12,7 @@ from tqdm import tqdm
 from relcascade.cascade.policy import Policy
 from relcascade.config import VOTE, load_settings
 from relcascade.errors import UserError
-from relcascade.exchange.files import column_of, text_of
+from relcascade.exchange.cells import column_of, text_of
 from relcascade.models.scorer import Scorer
 from relcascade.models.text import MAX_QUERY_CHARACTERS, normalize_query, product_text
 from relcascade.release import Release, Releases

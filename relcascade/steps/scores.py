@@ -10,9 +10,9 @@ from pyspark.sql import functions as F
 from relcascade.config import Stage
 from relcascade.models.card import StageModel
 from relcascade.steps.udfs import scoring_udf
+from relcascade.warehouse.frames import persisting
 from relcascade.warehouse.lasting import STAGE_SCORES
 from relcascade.warehouse.launch import is_local
-from relcascade.warehouse.session import persisted
 from relcascade.warehouse.store import Warehouse
 
 log = logging.getLogger(__name__)
@@ -31,8 +31,8 @@ def scores_for(warehouse: Warehouse, model: StageModel, inputs: DataFrame, run_i
         scores = warehouse.read_frozen(STAGE_SCORES)
         return scores.where((F.col("model_version") == model.version) & (F.col("scored_at") >= F.lit(since)))
 
-    with persisted(inputs.select(*INPUT).join(cached(), "input_key", "left_anti")) as missing:
-        _score(warehouse, model, missing, run_id)
+    with persisting() as keep:
+        _score(warehouse, model, keep(inputs.select(*INPUT).join(cached(), "input_key", "left_anti")), run_id)
     # Where concurrent runs scored a key twice, every reader picks the same row.
     earliest = F.min(F.struct("scored_at", "run_id", "probabilities", "truncated", "seconds"))
     wanted = cached().join(inputs.select("input_key"), "input_key", "left_semi")
@@ -49,10 +49,12 @@ def _score(warehouse: Warehouse, model: StageModel, inputs: DataFrame, run_id: s
     stamp = {"model_version": F.lit(model.version), "run_id": F.lit(run_id), "scored_at": F.current_timestamp()}
     # Ranges of the text keep a query's pairs together, to share their prefix, and yet split a huge query evenly.
     # The numbers are explicit, or adaptive execution folds a day of short rows into one task.
-    with persisted(inputs.repartitionByRange(chunks, *_TEXT).withColumn("chunk", F.spark_partition_id())) as chunked:
+    with persisting() as keep:
+        if chunks > 1:
+            inputs = keep(inputs.repartitionByRange(chunks, *_TEXT).withColumn("chunk", F.spark_partition_id()))
         for chunk in range(chunks):
             log.info("Stage %s: scoring %s inputs, chunk %d of %d", model.stage.name, f"{count:,}", chunk + 1, chunks)
-            rows = chunked.where(F.col("chunk") == chunk) if chunks > 1 else inputs
+            rows = inputs.where(F.col("chunk") == chunk) if chunks > 1 else inputs
             rows = rows.repartitionByRange(_tasks(warehouse, model.stage, count // chunks), *_TEXT)
             scores = rows.sortWithinPartitions(*_TEXT).select("input_key", score.alias("score"))
             scores = scores.select("input_key", "score.*").where(F.col("probabilities").isNotNull())

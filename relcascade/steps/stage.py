@@ -13,6 +13,7 @@ from relcascade.steps.checks import enforce
 from relcascade.steps.models import released_model
 from relcascade.steps.scores import INPUT, scores_for
 from relcascade.steps.udfs import routing_udf
+from relcascade.warehouse.frames import persisting
 from relcascade.warehouse.run import Run
 from relcascade.warehouse.store import Warehouse
 from relcascade.warehouse.working import DECISIONS, DEFERRED_PAIRS, PAIRS
@@ -24,8 +25,8 @@ def score_stage(warehouse: Warehouse, run: Run, name: str) -> None:
     settings = warehouse.settings
     release = Releases(settings.storage.releases).load(run.release)
     index = release.stage_names.index(name)
-    waiting = _waiting(warehouse, run, release, index).persist()
-    try:
+    with persisting() as keep:
+        waiting = keep(_waiting(warehouse, run, release, index))
         scores = scores_for(warehouse, released_model(settings, release, release.stages[index]), waiting, run.run_id)
         warehouse.replace_run(DECISIONS, run, _decide(waiting, scores, run, release), stage=name)
         decisions = warehouse.read_run(DECISIONS, run, stage=name)
@@ -38,8 +39,6 @@ def score_stage(warehouse: Warehouse, run: Run, name: str) -> None:
             onward = waiting.join(decisions.where(is_deferred), "input_key", "inner")
             onward = onward.select(*INPUT, _history(release).alias("history"))
             warehouse.replace_run(DEFERRED_PAIRS, run, onward, stage=release.stage_names[index + 1])
-    finally:
-        waiting.unpersist()
     log.info("Stage %s: %s inputs, %s cached, %s deferred", name, f"{inputs:,}", f"{cached:,}", f"{deferred:,}")
 
 

@@ -13,7 +13,7 @@ from relcascade.errors import UserError
 from relcascade.models.finetune import finetune
 from relcascade.models.pretrained import base_config
 from relcascade.steps.distill import taught_examples
-from relcascade.steps.human_labels import labelled_inputs
+from relcascade.steps.examples import labelled_inputs
 from relcascade.warehouse.store import Warehouse
 
 log = logging.getLogger(__name__)

@@ -86,5 +86,7 @@ def collapse(inspected: DataFrame, settings: Settings) -> DataFrame:
 def pairs(results: DataFrame) -> DataFrame:
     """One row per locale, query and product that has text, whichever rankers showed it."""
     usable = results.where(F.col("product_text").isNotNull())
-    distinct = usable.select("locale", "query", "normalized_query", "product_id", "product_text").distinct()
+    distinct = usable.groupBy("locale", "query", "normalized_query", "product_id", "product_text").agg(
+        F.min("position").alias("best_position"), F.sum("impressions").alias("impressions")
+    )
     return distinct.withColumn("input_key", input_key())

@@ -16,10 +16,11 @@ from relcascade.warehouse.table import (
 HUMAN_LABELS = Table(
     "human_labels",
     "One row for each imported rating.",
-    key=("import_id", "row"),
+    key=(),
     partitioning=("import_id",),
     columns=(
         Column("import_id", "string", "Hash of the file's ratings, so a second import adds nothing."),
+        Column("file", "string", "The file's name."),
         Column("row", "int", "The rating's row in its file."),
         LOCALE,
         Column("query", "string", "The query as written."),
@@ -30,7 +31,10 @@ HUMAN_LABELS = Table(
         Column("grade", "int", "The rating's grade on the scale at import."),
         Column("rater", "string", "Who rated, if the file says."),
         Column("labelled_at", "timestamp", "When, if the file says; otherwise the time of import."),
-        Column("purpose", "string", "`train`: the rating serves training, fitting or certifying."),
+        Column("purpose", "string", "`train` (which fits and certifies too), `audit` or `override`."),
+        Column("audit_from", "date", "For an audit, the first of the days from whose queries it was drawn."),
+        Column("audit_to", "date", "The last of those days."),
+        Column("inclusion_probability", "double", "The query's chance to be drawn, if relcascade drew the audit."),
         Column("imported_at", "timestamp", "A later import replaces a rater's earlier ratings of the same pair."),
     ),
 )

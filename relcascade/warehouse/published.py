@@ -1,6 +1,7 @@
 """Tables for consumers. A run replaces its day in each, `published_days` last."""
 
 from relcascade.warehouse.table import (
+    BEST_POSITION,
     DAY,
     GRADE,
     LOCALE,
@@ -22,10 +23,12 @@ def _daily(name: str, description: str, key: tuple[str, ...], *columns: Column) 
     return Table(name, description, ("day", *key), ("day",), (DAY, *columns, RUN_ID, RELEASE))
 
 
+CAUSES = ("misordered", "buried", "missed_retrieval", "nothing_better_seen")
+
 _K = Column("k", "int", "The cut-off.")
 _TRAFFIC = Column("impressions", "double", "The query's traffic: the impressions of its most shown result.")
 _PROBABILITIES = Column("probabilities", "array<float>", "The calibrated chance of each grade, from 0 up.")
-_DECIDED_BY = Column("decided_by", "string", "The stage that gave the grade, or `vote`.")
+_LIST_SLICES = Column("slices", SLICES.type, "The slice values of the list's top result.")
 _NDCG = Column("ndcg", "double", "NDCG@k on the published grades. Null where the ideal DCG is 0.")
 _METRICS = (
     _NDCG,
@@ -46,15 +49,16 @@ LABELS = _daily(
     GRADE,
     Column("confidence", "float", "The calibrated chance that a person would give the same grade."),
     _PROBABILITIES,
-    _DECIDED_BY,
+    Column("decided_by", "string", "The stage that gave the grade, `vote`, or `people` for an override."),
     TRUNCATED,
+    Column("text_changed", "boolean", "For an override: whether the product's text is no longer what was rated."),
 )
 
 ROUTING_ATTRIBUTION = _daily(
     "routing_attribution",
     "Where pairs left the cascade, and what each stage cost.",
     ("stage",),
-    Column("stage", "string", "A stage's name, or `vote`."),
+    Column("stage", "string", "A stage's name, `vote` or `people`."),
     Column("stage_order", "int", "The stage's place in the cascade, from 1."),
     Column("pairs_in", "bigint", "Pairs that reached the stage."),
     Column("pairs_decided", "bigint", "Pairs whose label came from it."),
@@ -76,10 +80,12 @@ QUERY_NDCG = _daily(
     QUERY,
     NORMALIZED_QUERY,
     _TRAFFIC,
-    Column("slices", SLICES.type, "The slice values of the list's top result."),
+    _LIST_SLICES,
     Column("dcg", "double", "DCG@k as served. An unlabelled result keeps its place and gains nothing."),
     Column("ideal_dcg", "double", "DCG@k of the best results that any ranker showed for the query that day."),
     *_METRICS,
+    Column("audited", "boolean", "Whether a random audit of the day graded all of the query's labelled results."),
+    Column("human_ndcg", "double", "NDCG@k on the audit's grades. Null unless audited, or where the ideal DCG is 0."),
 )
 
 DAILY_NDCG = _daily(
@@ -94,11 +100,16 @@ DAILY_NDCG = _daily(
     Column("null_queries", "bigint", "Those whose NDCG is null, because nothing relevant was shown."),
     Column("weighted_ndcg", "double", "The mean of `ndcg`, weighted by traffic."),
     *_METRICS,
+    Column("audited_queries", "bigint", "Queries that a random audit graded wholly."),
+    Column("human_ndcg", "double", "The mean NDCG of those alone, on the audit's grades."),
+    Column("corrected_ndcg", "double", "The NDCG that people would give all the queries. Null under 30 audited."),
+    Column("corrected_low", "double", "The lower end of its 95% interval."),
+    Column("corrected_high", "double", "The upper end."),
 )
 
 TRAINING_DATA = _daily(
     "training_data",
-    "Model-labelled pairs with their text, for training a ranker.",
+    "Model-labelled pairs with their text, for training a ranker. No query here certifies or audits the judge.",
     ("locale", "query", "product_id"),
     LOCALE,
     QUERY,
@@ -107,7 +118,10 @@ TRAINING_DATA = _daily(
     PRODUCT_TEXT,
     GRADE,
     _PROBABILITIES,
+    Column("soft_grade", "float", "The expected grade under `probabilities`."),
     Column("weight", "float", "The label's confidence."),
+    BEST_POSITION,
+    Column("hard_negative", "boolean", "Whether the grade is below the scale's middle, yet shown in the top k."),
     Column("split", "string", "`train`, `validation` or `test` (80:10:10). A query never changes split."),
 )
 
@@ -121,15 +135,42 @@ ROOT_CAUSES = _daily(
     QUERY,
     NORMALIZED_QUERY,
     _TRAFFIC,
+    _LIST_SLICES,
     _NDCG,
+    Column("traffic_lost", "double", "Traffic times 1 - NDCG; all of the traffic where every label is grade 0."),
+    Column(
+        "cause",
+        "string",
+        "`nothing_better_seen` if no ranker found a product from the scale's middle up; otherwise the largest of "
+        "the other three. Null for a list without fault, or without labels.",
+    ),
     Column("misordered", "double", "NDCG that sorting the top k would win."),
     Column("buried", "double", "NDCG that the ranker's own results below k would win on top."),
     Column("missed_retrieval", "double", "NDCG that other rankers' results would win on top of that."),
     Column("nothing_better_seen", "double", "The share of a perfect list's DCG that no ranker found."),
     Column("blamed_product_id", "string", "The top k result that loses most against the ideal list, if any."),
+    Column("blamed_text", "string", "Its product text."),
     Column("blamed_decided_by", "string", "The stage that graded it; null if it has no label."),
     Column("better_product_id", "string", "The best product that was not shown above it."),
+    Column("better_text", "string", "Its product text."),
     Column("better_decided_by", "string", "The stage that graded the better product."),
+    Column("verdict_chance", "double", "The chance that people would grade the better product above the blamed."),
+    Column("unsure", "boolean", "Whether that chance is under 2 in 3, or the blamed product has no label."),
+)
+
+ROOT_CAUSE_TOTALS = _daily(
+    "root_cause_totals",
+    "Sums of `root_causes` in units of traffic: for the whole day, for each slice value, and for each blamed product.",
+    ("ranker", "slice", "slice_value"),
+    RANKER,
+    _K,
+    Column("slice", "string", "`all`, a slice column's name, or `blamed_product_id`."),
+    Column("slice_value", "string", "`all`, the slice's value, or the product."),
+    Column("queries", "bigint", "Lists in the group."),
+    Column("impressions", "double", "Their traffic."),
+    Column("traffic_lost", "double", "The traffic that they lose."),
+    Column("unsure_traffic_lost", "double", "The part of it whose verdict is unsure."),
+    *(Column(cause, "double", f"The sum of traffic times `{cause}`.") for cause in CAUSES),
 )
 
 PUBLISHED_DAYS = _daily(
@@ -142,4 +183,13 @@ PUBLISHED_DAYS = _daily(
     Column("published_at", "timestamp", "When the day was published."),
 )
 
-PUBLISHED = (LABELS, ROUTING_ATTRIBUTION, QUERY_NDCG, DAILY_NDCG, TRAINING_DATA, ROOT_CAUSES, PUBLISHED_DAYS)
+PUBLISHED = (
+    LABELS,
+    ROUTING_ATTRIBUTION,
+    QUERY_NDCG,
+    DAILY_NDCG,
+    TRAINING_DATA,
+    ROOT_CAUSES,
+    ROOT_CAUSE_TOTALS,
+    PUBLISHED_DAYS,
+)

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from pyspark.errors import PySparkRuntimeError
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import SparkSession
 
 from relcascade.config import Settings, Stage
 from relcascade.errors import UserError
@@ -46,14 +46,6 @@ def _children_write_to(log: Path) -> Iterator[None]:
         for stream, original in originals.items():
             os.dup2(original, stream)
             os.close(original)
-
-
-@contextmanager
-def persisted(frame: DataFrame) -> Iterator[DataFrame]:
-    try:
-        yield frame.persist()
-    finally:
-        frame.unpersist()
 
 
 def attach_catalog(spark: SparkSession, settings: Settings) -> str:

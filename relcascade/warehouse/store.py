@@ -3,13 +3,12 @@
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from datetime import date
+from datetime import date, datetime
 from functools import reduce
 from typing import cast
 
 import pyarrow as pa
 from py4j.protocol import Py4JJavaError
-from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import to_arrow_schema
@@ -17,6 +16,7 @@ from pyspark.sql.types import StructType
 
 from relcascade.config import Settings, Stage
 from relcascade.errors import UserError
+from relcascade.warehouse.ddl import VERSION_PROPERTY, create, upgrade
 from relcascade.warehouse.lasting import LASTING
 from relcascade.warehouse.published import PUBLISHED
 from relcascade.warehouse.run import Run
@@ -26,17 +26,7 @@ from relcascade.warehouse.working import RUNS, WORKING
 
 TABLES = (*PUBLISHED, *LASTING, *WORKING)
 
-_VERSION_PROPERTY = "relcascade.format-version"
 _CONFLICT_ATTEMPTS = 5
-_PROPERTIES = {
-    _VERSION_PROPERTY: FORMAT_VERSION,
-    "format-version": 2,
-    "commit.retry.num-retries": 20,
-    # Each write fills one partition, so a shuffle or sort before it would buy nothing.
-    "write.distribution-mode": "none",
-    "write.spark.fanout.enabled": "true",
-    "write.metadata.delete-after-commit.enabled": "true",
-}
 
 
 def _matching(where: Mapping[str, object]) -> Column:
@@ -44,7 +34,7 @@ def _matching(where: Mapping[str, object]) -> Column:
 
 
 class Warehouse:
-    """A table is created when it is first used."""
+    """A table is created, or brought to the current format, when it is first used."""
 
     def __init__(self, spark: SparkSession, settings: Settings) -> None:
         self.spark = spark
@@ -60,32 +50,17 @@ class Warehouse:
         name = f"{self.namespace}.{table.name}"
         if name not in self._opened:
             if not self.spark.catalog.tableExists(name):
-                self._create(name, table)
-            version = self.spark.sql(f"SHOW TBLPROPERTIES {name} ('{_VERSION_PROPERTY}')").collect()[0]["value"]
-            if version != str(FORMAT_VERSION):
+                create(self.spark, self.namespace, table)
+            version = self.spark.sql(f"SHOW TBLPROPERTIES {name} ('{VERSION_PROPERTY}')").collect()[0]["value"]
+            if version in map(str, range(1, FORMAT_VERSION)):
+                upgrade(self.spark, name, table)
+            elif version != str(FORMAT_VERSION):
                 raise UserError(
                     f"{name} was made by a newer relcascade, or by another program. "
                     "Upgrade relcascade, or set storage.namespace to one of its own."
                 )
             self._opened.add(name)
         return name
-
-    def _create(self, name: str, table: Table) -> None:
-        def quoted(text: object) -> str:
-            return "'" + str(text).replace("'", "\\'") + "'"
-
-        columns = ", ".join(f"`{c.name}` {c.type} COMMENT {quoted(c.description)}" for c in table.columns)
-        partitioning = f"PARTITIONED BY ({', '.join(table.partitioning)})" if table.partitioning else ""
-        properties = ", ".join(f"{quoted(key)} = {quoted(value)}" for key, value in _PROPERTIES.items())
-        try:
-            self.spark.sql(f"CREATE NAMESPACE IF NOT EXISTS {self.namespace}")
-            self.spark.sql(
-                f"CREATE TABLE IF NOT EXISTS {name} ({columns}) USING iceberg {partitioning} "
-                f"COMMENT {quoted(table.description)} TBLPROPERTIES ({properties})"
-            )
-        except (AnalysisException, Py4JJavaError):
-            if not self.spark.catalog.tableExists(name):  # Another run may have created it meanwhile.
-                raise
 
     def read(self, table: Table, **where: object) -> DataFrame:
         return self.spark.table(self.open(table)).where(_matching(where))
@@ -100,7 +75,11 @@ class Warehouse:
         snapshot = self._snapshot(table)
         if snapshot is None:
             return self.rows(table, [])
-        return self.spark.read.option("versionAsOf", snapshot).table(self.open(table))
+        return _as_declared(table, self.spark.read.option("versionAsOf", snapshot).table(self.open(table)))
+
+    def read_as_of(self, table: Table, moment: datetime) -> DataFrame:
+        as_of = f"TIMESTAMP AS OF timestamp_millis({moment.timestamp() * 1000:.0f})"
+        return _as_declared(table, self.spark.sql(f"SELECT * FROM {self.open(table)} {as_of}"))
 
     def _snapshot(self, table: Table) -> int | None:
         refs = self.spark.table(f"{self.open(table)}.refs").where("name = 'main'").collect()
@@ -120,6 +99,10 @@ class Warehouse:
     def replace(self, table: Table, rows: DataFrame, **where: object) -> None:
         """One commit, in which `rows` take the place of the partition `where` and get its values."""
         _conform(table, rows, **where).writeTo(self.open(table)).overwrite(_matching(where))
+
+    def delete(self, table: Table, column: str, values: DataFrame) -> None:
+        """One commit, which removes the rows whose `column` is among the `values`."""
+        self.spark.sql(f"DELETE FROM {self.open(table)} WHERE {column} IN (SELECT {column} FROM {{v}})", v=values)
 
     def replace_run(self, table: Table, run: Run, rows: DataFrame, **where: object) -> None:
         if "release" in table.types:
@@ -161,6 +144,15 @@ def open_warehouse(settings: Settings, stages: Sequence[Stage] = ()) -> Iterator
     """Starts Spark for a command, with the resources of the stages that it will score."""
     with start_spark(settings, stages) as spark:
         yield Warehouse(spark, settings)
+
+
+def _as_declared(table: Table, snapshot: DataFrame) -> DataFrame:
+    """A snapshot has the columns of its time, which may be those of an earlier format."""
+    if missing := set(table.types) - set(snapshot.columns):
+        return snapshot.withColumns({name: F.lit(None).cast(table.types[name]) for name in missing}).select(
+            *table.types
+        )
+    return snapshot
 
 
 def _conform(table: Table, rows: DataFrame, **constants: object) -> DataFrame:

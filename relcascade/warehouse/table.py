@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Column(NamedTuple):
@@ -38,6 +38,7 @@ PRODUCT_ID = Column("product_id", "string", "The product.")
 PRODUCT_TEXT = Column("product_text", "string", "The filled product template.")
 INPUT_KEY = Column("input_key", "string", "128-bit hash of the normalized query and the product text.")
 STAGE = Column("stage", "string", "The stage's name.")
+BEST_POSITION = Column("best_position", "int", "The highest place at which any ranker showed the pair.")
 SLICES = Column("slices", "map<string,string>", "Slice values by column name.")
 GRADE = Column("grade", "int", "The grade; 0 is the worst.")
 TRUNCATED = Column("truncated", "boolean", "Whether the product text was shortened to fit the model.")

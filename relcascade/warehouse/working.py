@@ -1,6 +1,7 @@
 """Tables that a run writes for its own later steps. Two runs of one day never share a partition."""
 
 from relcascade.warehouse.table import (
+    BEST_POSITION,
     DAY,
     INPUT_KEY,
     LOCALE,
@@ -54,7 +55,18 @@ PAIRS = Table(
     "One row for each query and product to label, with its model input.",
     key=(*_RUN, "locale", "query", "product_id"),
     partitioning=_RUN,
-    columns=(DAY, RUN_ID, LOCALE, QUERY, NORMALIZED_QUERY, PRODUCT_ID, PRODUCT_TEXT, INPUT_KEY),
+    columns=(
+        DAY,
+        RUN_ID,
+        LOCALE,
+        QUERY,
+        NORMALIZED_QUERY,
+        PRODUCT_ID,
+        PRODUCT_TEXT,
+        INPUT_KEY,
+        BEST_POSITION,
+        Column("impressions", "double", "Times shown, by all rankers."),
+    ),
 )
 
 REJECTED_ROWS = Table(

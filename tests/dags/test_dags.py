@@ -42,13 +42,14 @@ def private_airflow(tmp_path, monkeypatch):
 
 def test_the_day_is_a_chain_with_one_task_a_stage_and_only_those_take_gpus(parsed):
     tasks = parsed["relcascade_daily"]
-    order = ["wait_for_source", "extract", "score_deberta", "score_gemma", "score_llama", "publish"]
+    order = ["wait_for_source", "extract", "score_deberta", "score_gemma", "score_llama", "publish", "report"]
     assert [tasks[name]["after"] for name in order] == [[], *([name] for name in order[:-1])]
-    assert [tasks[name]["scores"] for name in order] == [[], [], ["deberta"], ["gemma"], ["llama"], []]
+    assert [tasks[name]["scores"] for name in order] == [[], [], ["deberta"], ["gemma"], ["llama"], [], []]
 
 
 def test_published_tables_are_assets(parsed):
-    tables = "labels routing_attribution query_ndcg daily_ndcg training_data root_causes published_days quality_checks"
+    tables = """labels routing_attribution query_ndcg daily_ndcg training_data root_causes root_cause_totals
+        published_days quality_checks"""
     assert parsed["relcascade_daily"]["publish"]["outlets"] == [f"relcascade.{name}" for name in tables.split()]
 
 

@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 from relcascade.errors import UserError
+from relcascade.exchange.layouts import RatingFile
 from relcascade.exchange.ratings import read_ratings
 from tests.kit import make_settings, public_data
 
@@ -19,7 +20,9 @@ HEADER = "query,product_id,title,grade\n"
 
 
 def read(path, encoding=None, **sections):
-    return read_ratings(path, make_settings(path.parent, **sections), encoding, datetime(2026, 1, 1, tzinfo=UTC))
+    return read_ratings(
+        RatingFile(path, encoding=encoding), make_settings(path.parent, **sections), datetime(2026, 1, 1, tzinfo=UTC)
+    )
 
 
 def write_sheet(path):
@@ -110,7 +113,7 @@ def test_the_home_depot_file_reads_whole(pytestconfig):
 
     settings = load_settings(pytestconfig.rootpath / "examples/homedepot/relcascade.toml")
     path = public_data("homedepot/labels.csv")
-    _, ratings = read_ratings(path, settings, None, datetime.now(UTC))
+    _, ratings = read_ratings(RatingFile(path), settings, datetime.now(UTC))
     expected = pd.read_csv(path, encoding="latin-1")
     assert [text["title"] for text in ratings["text"]] == expected["product_title"].str.strip().tolist()
     assert sorted(set(ratings["grade"])) == [0, 1, 2, 3, 4]

@@ -1,10 +1,14 @@
 import json
+from datetime import UTC, datetime
 
 import pandas as pd
 import pytest
 
 from relcascade.config import Stage
+from relcascade.exchange.layouts import RatingFile
+from relcascade.exchange.ratings import read_ratings
 from relcascade.models.finetune import finetune
+from relcascade.steps.imports import import_ratings
 from tests.kit import add_release, colour_examples, make_settings, poison, tiny_model
 
 ARCHITECTURES = {"encoder": "bert", "middle": "gemma", "large": "llama"}
@@ -28,17 +32,21 @@ class Shop:
         results = {"path": "log.parquet", "columns": {"ranker": "ranker"}}
         sources = {"results": results, "products": {"path": "products.parquet"}}
         stages = [{"name": name, "model": "unused"} for name in models]
-        self.settings = make_settings(folder, sources=sources, stages=stages, **sections)
+        self.settings = make_settings(folder, **{"sources": sources, "stages": stages} | sections)
         self.warehouse = new_warehouse(self.settings)
         self.seen()
 
-    def write(self, log, titles):
-        columns = ["day", "ranker", "query", "product_id", "position"]
+    def write(self, log, titles, *more_columns):
+        columns = ["day", "ranker", "query", "product_id", "position", *more_columns]
         pd.DataFrame(log, columns=columns).to_parquet(self.folder / "log.parquet")
         pd.DataFrame(titles.items(), columns=["product_id", "title"]).to_parquet(self.folder / "products.parquet")
 
     def release(self, **options):
         return add_release(self.settings, self.models, **options)
+
+    def load(self, path, **options):
+        file = RatingFile(path, **options)
+        return import_ratings(self.warehouse, file, *read_ratings(file, self.settings, datetime.now(UTC)))
 
     def table(self, table, **where):
         return self.warehouse.read(table, **where).toArrow().to_pandas()

@@ -99,11 +99,11 @@ def test_python_grades_as_the_day_did(shop):
 
 def test_attribution_adds_up(shop):
     stages = shop.first_attribution
-    assert (
-        stages["pairs_decided"].to_dict()
-        == shop.table(published.LABELS, day=FIRST)["decided_by"].value_counts().to_dict()
-    )
-    assert stages["pairs_scored"].to_dict() == {"vote": 0} | {s: len(rows) for s, rows in shop.first_seen.items()}
+    decided = shop.table(published.LABELS, day=FIRST)["decided_by"].value_counts().to_dict()
+    assert stages["pairs_decided"].to_dict() == decided | {"people": 0}
+    assert stages["pairs_scored"].to_dict() == {"vote": 0, "people": 0} | {
+        s: len(rows) for s, rows in shop.first_seen.items()
+    }
     first = stages.loc["encoder"]
     assert (first["pairs_in"], first["pairs_cached"], first["pairs_truncated"]) == (8 * 14 + 1, 8, 8)
     assert first["cost"] == pytest.approx(0.1 * first["pairs_scored"])

@@ -8,15 +8,17 @@ import pytest
 
 from relcascade.demo.generate import DAYS, write_shop
 from relcascade.errors import UserError
+from relcascade.exchange.layouts import RatingFile
 from relcascade.exchange.ratings import read_ratings
 from relcascade.release import Releases
 from relcascade.report.words import describe_release
 from relcascade.steps import releases
 from relcascade.steps.calibrate import build_release, promote_if_it_passes
 from relcascade.steps.distill import taught_examples
+from relcascade.steps.examples import labelled_inputs
 from relcascade.steps.extract import extract
 from relcascade.steps.held_out import held_out
-from relcascade.steps.human_labels import import_ratings, labelled_inputs
+from relcascade.steps.imports import import_ratings
 from relcascade.steps.train import train
 from relcascade.warehouse.inputs import label_split
 from relcascade.warehouse.lasting import RELEASES, STAGE_SCORES
@@ -26,7 +28,8 @@ from tests.kit import make_settings, poison, tiny_model
 
 
 def load(warehouse, path, year=2026):
-    return import_ratings(warehouse, *read_ratings(path, warehouse.settings, None, datetime(year, 1, 1, tzinfo=UTC)))
+    file = RatingFile(path)
+    return import_ratings(warehouse, file, *read_ratings(file, warehouse.settings, datetime(year, 1, 1, tzinfo=UTC)))
 
 
 def fit(warehouse, stages=None):

@@ -1,4 +1,6 @@
+import json
 from datetime import date
+from pathlib import Path
 
 import pytest
 from pyspark.sql import functions as F
@@ -64,3 +66,21 @@ def test_a_table_of_a_later_format_is_refused(warehouse, new_warehouse):
     warehouse.spark.sql(f"ALTER TABLE {warehouse.open(RELEASES)} SET TBLPROPERTIES ('relcascade.format-version' = 99)")
     with pytest.raises(UserError, match="newer relcascade"):
         new_warehouse(warehouse.settings).read(RELEASES)
+
+
+def test_tables_of_format_1_open_whole_in_the_current_format(warehouse):
+    released = json.loads(Path(__file__).with_name("format_1.json").read_text())
+    spark = warehouse.spark
+    spark.sql(f"CREATE NAMESPACE {warehouse.namespace}")
+    values = {"date": "DATE'2026-01-01'", "timestamp": "now()", "array": "array(0.5)", "map": "map('a', 1)"}
+    for table in [table for table in TABLES if table.name in released]:
+        name, columns = f"{warehouse.namespace}.{table.name}", released[table.name]
+        kinds = {column.split("`")[1]: column.split()[1] for column in columns.split(", ")}
+        row = ", ".join(f"CAST({values.get(kind.split('<')[0], 1)} AS {kind}) AS `{n}`" for n, kind in kinds.items())
+        spark.sql(f"CREATE TABLE {name} USING iceberg TBLPROPERTIES ('relcascade.format-version' = 1) AS SELECT {row}")
+        before, after = spark.table(name).first().asDict(), warehouse.read_frozen(table)
+        assert after.dtypes == list(table.types.items())
+        assert after.first().asDict() == dict.fromkeys(table.types) | before
+        assert [field.metadata["comment"] for field in spark.table(name).schema] == [
+            c.description for c in table.columns
+        ]

@@ -1,4 +1,4 @@
-"""Human labels: in from a file, and out as examples."""
+"""Human labels as examples for training, fitting and certifying."""
 
 from collections.abc import Sequence
 
@@ -8,17 +8,10 @@ from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
 from relcascade.errors import UserError
+from relcascade.steps.people import grades_of
 from relcascade.warehouse.inputs import input_key, label_split, product_text
 from relcascade.warehouse.lasting import HUMAN_LABELS
 from relcascade.warehouse.store import Warehouse
-
-
-def import_ratings(warehouse: Warehouse, import_id: str, ratings: pd.DataFrame) -> bool:
-    """One commit. False if these very ratings were imported before."""
-    if not warehouse.read(HUMAN_LABELS, import_id=import_id).isEmpty():
-        return False
-    warehouse.replace(HUMAN_LABELS, warehouse.rows(HUMAN_LABELS, ratings.to_dict("records")), import_id=import_id)
-    return True
 
 
 def _current(labels: DataFrame) -> DataFrame:
@@ -30,9 +23,9 @@ def _current(labels: DataFrame) -> DataFrame:
 
 
 def _ratings(warehouse: Warehouse, splits: Sequence[str]) -> pd.DataFrame:
-    settings, labels = warehouse.settings, warehouse.read(HUMAN_LABELS)
+    settings, labels = warehouse.settings, warehouse.read(HUMAN_LABELS, purpose="train")
     if labels.isEmpty():
-        raise UserError("There are no human labels. Run `relcascade import FILE` first.")
+        raise UserError("There are no human labels to train on. Run `relcascade import FILE` first.")
     fields = F.array(*map(F.lit, settings.template.fields))
     rows = _current(labels).withColumn("split", label_split(settings.labels.split)).where(F.col("split").isin(*splits))
     rows = rows.withColumn("product_text", product_text(settings.template, "text")).select(
@@ -56,12 +49,7 @@ def labelled_inputs(warehouse: Warehouse, *splits: str) -> pd.DataFrame:
     `target` is the share of its ratings that gave each grade, and `grade` their lower median.
     """
     settings, ratings = warehouse.settings, _ratings(warehouse, splits)
-    grades = ratings["rating"].map({text: settings.scale.grade(text) for text in ratings["rating"].unique()})
-    if grades.isna().any():
-        raise UserError(
-            f"The imported rating {ratings['rating'][grades.isna()].iloc[0]!r} is off the [scale] of the settings "
-            f"({settings.scale.describe()}). Restore the scale under which it was imported."
-        )
+    grades = ratings["rating"].map(grades_of(ratings["rating"].unique(), settings.scale))
     inputs = ratings.sort_values(["input_key", "labelled_at", "locale"]).drop_duplicates("input_key", keep="last")
     counts = np.zeros((len(inputs), settings.scale.size))
     np.add.at(counts, (pd.Index(inputs["input_key"]).get_indexer(ratings["input_key"]), grades.to_numpy(int)), 1)

@@ -1,0 +1,73 @@
+"""Commands that turn published labels into answers."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, BadParameter, Option
+
+from relcascade.cli.options import From, Json, K, To, open_period, show
+
+
+def compare(
+    a: Annotated[str, Argument(help="The ranker to measure against.")],
+    b: Annotated[str, Argument(help="The other ranker. Name the same one to compare the day --to with --from.")],
+    first: From = None,
+    last: To = None,
+    k: K = None,
+    losses: Annotated[int, Option(min=0, max=100, help="How many of B's worst losses to show.")] = 5,
+    as_json: Json = False,
+) -> None:
+    """Compare two rankers, or one ranker on two dates, on their common queries."""
+    from relcascade.report.answers import describe_comparison
+    from relcascade.steps import compare as step
+
+    if a == b and (first is None or last is None or first == last):
+        raise BadParameter(f"To compare '{a}' with itself, give two different days as --from and --to.")
+    with open_period(first, last) as period:
+        days = period.only(first, last) if a == b and first and last else period
+        show(step.compare(days, (a, b), k, losses), describe_comparison, as_json)
+
+
+def guardrail(
+    score: Annotated[str, Option(metavar="COLUMN", help="One of sources.results.features. Higher is better.")],
+    max_defect_rate: Annotated[float, Option(min=0, max=1, help="A share of the impressions kept, such as 0.05.")],
+    first: From = None,
+    last: To = None,
+    as_json: Json = False,
+) -> None:
+    """Find the loosest cut-off on a score that holds defects to a target."""
+    from relcascade.report.answers import describe_guardrail
+    from relcascade.steps import guardrail as step
+
+    with open_period(first, last) as period:
+        show(step.guardrail(period, score, max_defect_rate), describe_guardrail, as_json)
+
+
+def features(
+    columns: Annotated[list[str], Argument(metavar="COLUMN...", help="Some of sources.results.features.")],
+    first: From = None,
+    last: To = None,
+    k: K = None,
+    as_json: Json = False,
+) -> None:
+    """Show whether blending a feature into a ranker would raise its NDCG."""
+    from relcascade.report.answers import describe_features
+    from relcascade.steps.features import judge_features
+
+    with open_period(first, last) as period:
+        show(judge_features(period, columns, k), describe_features, as_json)
+
+
+def report(
+    first: From = None,
+    last: To = None,
+    output: Annotated[Path | None, Option(help="Default: reports/LAST-DAY.html.")] = None,
+) -> None:
+    """Write one HTML page of trends, costs, checks and the worst queries."""
+    from relcascade.exchange.output import require_writable
+    from relcascade.steps.report import write_report
+
+    if output:
+        require_writable(output)
+    with open_period(first, last) as period:
+        print(f"Wrote {write_report(period, output)}.")

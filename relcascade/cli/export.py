@@ -1,0 +1,104 @@
+"""Commands that write files for other tools, and for raters."""
+
+from collections.abc import Callable
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option, Typer
+
+from relcascade.cli.options import From, To, open_period
+
+Output = Annotated[Path, Option(help="The file to write.")]
+Sheet = Annotated[Path, Option(help="A .csv file, or a .json file of Label Studio tasks.")]
+
+_LABEL_FORMATS = {
+    "parquet": "Training data with every column, a query's rows together.",
+    "qrels": "Training labels as TREC qrels, with a file of topics beside it.",
+    "quepid-case": "Training labels as a Quepid case's ratings.",
+    "quepid-book": "Training labels as a Quepid book's judgements.",
+    "opensearch": "Training labels as a Search Relevance Workbench judgment list.",
+}
+
+app = Typer(help="Write labels, ranked lists, or pairs for people to grade.", no_args_is_help=True)
+
+
+class Split(StrEnum):
+    train = "train"
+    validation = "validation"
+    test = "test"
+
+
+def _labels_command(format: str) -> Callable[..., None]:
+    def command(
+        output: Output,
+        first: From = None,
+        last: To = None,
+        split: Annotated[Split | None, Option(help="Default: all three.")] = None,
+        locale: Annotated[str | None, Option(help="Only this one.")] = None,
+    ) -> None:
+        from relcascade.exchange.output import require_writable
+        from relcascade.steps.export import export_labels
+
+        require_writable(output)
+        with open_period(first, last) as period:
+            export_labels(period, format, output, split and split.value, locale)
+        print(f"Wrote {output}, from {period}.")
+
+    return command
+
+
+for _format, _help in _LABEL_FORMATS.items():
+    app.command(_format, help=_help)(_labels_command(_format))
+
+
+@app.command()
+def run(ranker: Annotated[str, Option()], output: Output, first: From = None, last: To = None) -> None:
+    """A ranker's latest lists as a TREC run, with a file of topics beside it."""
+    from relcascade.exchange.output import require_writable
+    from relcascade.steps.export import export_run
+
+    require_writable(output)
+    with open_period(first, last) as period:
+        export_run(period, ranker, output)
+    print(f"Wrote {output}, from {period}.")
+
+
+@app.command()
+def audit(
+    output: Sheet,
+    first: From = None,
+    last: To = None,
+    queries: Annotated[int, Option(min=1, max=100_000, help="How many to draw.")] = 100,
+    seed: Annotated[int, Option(help="Another seed gives another draw.")] = 0,
+) -> None:
+    """Random whole queries for people to grade, without the model's grades."""
+    from relcascade.exchange.output import require_writable
+    from relcascade.steps.export import export_audit
+
+    require_writable(output, ".csv", ".json")
+    with open_period(first, last) as period:
+        export_audit(period, queries, seed, output)
+    print(f"Wrote {output}, from {period}. {_next_step(period.warehouse.settings.scale.describe())}")
+
+
+@app.command()
+def review(
+    output: Sheet,
+    first: From = None,
+    last: To = None,
+    pairs: Annotated[int, Option(min=1, max=100_000, help="How many to list.")] = 500,
+    below: Annotated[float, Option(min=0, max=1, help="A label is unsure below this confidence.")] = 0.7,
+) -> None:
+    """The unsure pairs with most traffic. People's grades for them become overrides."""
+    from relcascade.exchange.output import require_writable
+    from relcascade.steps.export import export_review
+
+    require_writable(output, ".csv", ".json")
+    with open_period(first, last) as period:
+        export_review(period, pairs, below, output)
+    print(f"Wrote {output}, from {period}. {_next_step(period.warehouse.settings.scale.describe())}")
+
+
+def _next_step(grades: str) -> str:
+    return f"A grade is {grades}. Bring them back with `relcascade import`."

@@ -1,0 +1,45 @@
+"""Options that several commands share."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import date
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import BadParameter, Option
+
+if TYPE_CHECKING:
+    from relcascade.steps.period import Period
+
+
+def _day(text: str) -> date:
+    try:
+        return date.fromisoformat(text)
+    except ValueError:
+        raise BadParameter(f"{text!r} is not a date such as 2026-12-01.") from None
+
+
+def day_option(name: str, help: str) -> Any:
+    return Option(name, parser=_day, metavar="YYYY-MM-DD", help=help)
+
+
+From = Annotated[date | None, day_option("--from", "The first day. Default: 13 days before the last.")]
+To = Annotated[date | None, day_option("--to", "The last day, included. Default: the latest published one.")]
+K = Annotated[int | None, Option("--k", min=1, help="One of metrics.k. Default: the first.")]
+Json = Annotated[bool, Option("--json", help="Print every figure as JSON.")]
+Encoding = Annotated[str | None, Option(help="For text that is not UTF-8, UTF-16 or Windows-1252.")]
+ReleaseName = Annotated[str | None, Option("--release", help="Default: the live one.")]
+
+
+@contextmanager
+def open_period(first: date | None, last: date | None) -> Iterator["Period"]:
+    from relcascade.config import load_settings
+    from relcascade.steps.period import Period
+    from relcascade.warehouse.store import open_warehouse
+
+    with open_warehouse(load_settings()) as warehouse:
+        yield Period.between(warehouse, first, last)
+
+
+def show(figures: Any, in_words: Callable[[Any], str], as_json: bool) -> None:
+    print(json.dumps(figures, indent=1, default=str) if as_json else in_words(figures))

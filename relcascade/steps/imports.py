@@ -1,0 +1,97 @@
+"""Adding and removing a file's ratings, and bringing the published days in line with them."""
+
+import logging
+from collections.abc import Mapping
+from datetime import date
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from relcascade.config import PEOPLE
+from relcascade.errors import UserError
+from relcascade.exchange.layouts import RatingFile
+from relcascade.exchange.ratings import refuse
+from relcascade.marts.agreement import agreement
+from relcascade.marts.samples import latest
+from relcascade.steps.people import People
+from relcascade.steps.period import Period
+from relcascade.steps.publish import publish_audit
+from relcascade.warehouse.frames import Rows, few_rows
+from relcascade.warehouse.lasting import HUMAN_LABELS
+from relcascade.warehouse.published import LABELS, PUBLISHED_DAYS, TRAINING_DATA
+from relcascade.warehouse.run import Run
+from relcascade.warehouse.sources import read_products
+from relcascade.warehouse.store import Warehouse
+
+log = logging.getLogger(__name__)
+
+
+def import_ratings(warehouse: Warehouse, file: RatingFile, import_id: str, ratings: pd.DataFrame) -> bool:
+    """One commit. False if these very ratings were imported before."""
+    is_new = warehouse.read(HUMAN_LABELS, import_id=import_id).isEmpty()
+    if is_new:
+        if "title" not in ratings["text"].iloc[0]:
+            ratings = ratings.assign(text=_catalogue_texts(warehouse, file, ratings))
+        rows = warehouse.rows(HUMAN_LABELS, ratings.to_dict("records"))
+        warehouse.replace(HUMAN_LABELS, rows, import_id=import_id)
+    # Also for a repeat, which thus finishes an import that was cut short here.
+    _withhold_reserved_queries(warehouse)
+    _publish_audit(warehouse, ratings.iloc[0])
+    return is_new
+
+
+def undo_import(warehouse: Warehouse, name: str) -> dict[str, Any]:
+    """Removes the import with this id, or the latest one of a file with this name."""
+    columns = ("import_id", "file", "purpose", "audit_from", "audit_to", "imported_at")
+    imports = few_rows(warehouse.read(HUMAN_LABELS).groupBy(*columns).count().orderBy(F.desc("imported_at")))
+    chosen = next((each for each in imports if name == each["import_id"] or Path(name).name == each["file"]), None)
+    if chosen is None:
+        known = "".join(f"\n  {each['import_id']}  {each['purpose']}  {each['file'] or ''}" for each in imports)
+        raise UserError(f"There is no import '{name}'. The imports, latest first, are: {known or 'none'}")
+    warehouse.replace(HUMAN_LABELS, warehouse.rows(HUMAN_LABELS, []), import_id=chosen["import_id"])
+    _publish_audit(warehouse, chosen)
+    return chosen
+
+
+def _catalogue_texts(warehouse: Warehouse, file: RatingFile, ratings: pd.DataFrame) -> list[dict[str, str]]:
+    settings = warehouse.settings
+    products = read_products(warehouse.spark, settings, date.max, settings.template)
+    key = [name for name in ("locale", "product_id") if name in products.columns]
+    wanted = warehouse.rows(HUMAN_LABELS, ratings[key].drop_duplicates().to_dict("records"))
+    title = F.trim(F.col("fields")["title"])
+    found = products.join(wanted, key, "left_semi").where(title != "")
+    found = found.groupBy(key).agg(F.max_by("fields", F.struct(F.length(title), F.to_json("fields"))))
+    fields = {tuple(row[:-1]): row[-1] for row in found.collect()}
+    texts = pd.Series([fields.get(each) for each in ratings[key].itertuples(index=False, name=None)], ratings.index)
+    fault = "the file has no titles, and [sources.products] has none for the product" + " and locale" * (len(key) - 1)
+    refuse(file, texts.isna(), ratings["product_id"], fault)
+    return [own | text for own, text in zip(ratings["text"], texts, strict=True)]
+
+
+def _withhold_reserved_queries(warehouse: Warehouse) -> None:
+    if warehouse.read(TRAINING_DATA).isEmpty():
+        return
+    reserved = People(warehouse).reserved_queries()
+    if not warehouse.read(TRAINING_DATA).join(reserved, "normalized_query", "left_semi").isEmpty():
+        warehouse.delete(TRAINING_DATA, "normalized_query", reserved)
+
+
+def _publish_audit(warehouse: Warehouse, rating: Mapping[str, Any]) -> None:
+    if rating["purpose"] == "audit":
+        days = warehouse.read(PUBLISHED_DAYS).where(F.col("day").between(rating["audit_from"], rating["audit_to"]))
+        for day, run_id, release in days.select("day", "run_id", "release").orderBy("day").collect():
+            publish_audit(warehouse, Run(day, run_id, release))
+
+
+def rater_agreement(period: Period) -> Rows:
+    """For audits and overrides. The model has seen the training labels, so they would flatter it."""
+    people = People(period.warehouse)
+    ratings = [frame for purpose in ("audit", "override") if (frame := people.ratings(purpose)) is not None]
+    if not ratings:
+        raise UserError("No audit or override has been imported. Start with `relcascade export audit`.")
+    labels = latest(period.read(LABELS).where(F.col("decided_by") != PEOPLE), "grade")
+    return few_rows(agreement(reduce(DataFrame.union, ratings), labels).orderBy("purpose"))
