@@ -1,16 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test quick lint docs
+.PHONY: demo test quick faults cluster wheel lint docs
 
 demo: .venv/installed
 	$(BIN)/relcascade demo demo
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest -m "not long" --numprocesses 2 --dist loadfile
 
 quick: lint
-	$(BIN)/pytest -m "not slow"
+	$(BIN)/pytest -m "not slow and not long"
+
+faults cluster wheel: .venv/installed
+	$(BIN)/pytest tests/$@
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -20,6 +23,9 @@ lint: .venv/installed
 
 docs: .venv/installed
 	$(BIN)/python -m relcascade.report.reference > docs/table-reference.md
+
+.env:
+	$(PYTHON) deploy/secrets_file.py $@
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

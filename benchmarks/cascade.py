@@ -21,7 +21,8 @@ from relcascade.cascade.fitting import fit_pool
 from relcascade.cascade.folds import Labelled, label
 from relcascade.cascade.policy import Policy
 from relcascade.cascade.sample import Sample
-from relcascade.config import Routing, Split
+from relcascade.config.data import Split
+from relcascade.config.stages import Routing
 from relcascade.steps.entry import user_facing
 
 SPLITS = 10

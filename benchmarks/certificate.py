@@ -15,7 +15,7 @@ import pandas as pd
 from relcascade.cascade.certificate import certified_policy
 from relcascade.cascade.folds import label
 from relcascade.cascade.sample import Sample
-from relcascade.config import Routing
+from relcascade.config.stages import Routing
 from relcascade.exchange.probabilities import read_probabilities
 
 

@@ -20,7 +20,7 @@ from pyspark.sql import functions as F
 from benchmarks.pairs import home_depot
 from benchmarks.processes import RELCASCADE, watch
 from benchmarks.spark_peer import best_batch_size
-from relcascade.config import FILE_NAME, load_settings
+from relcascade.config.settings import FILE_NAME, load_settings
 from relcascade.models.scorer import Scorer
 from relcascade.steps.day import run_day
 from relcascade.steps.models import released_model, usable_release

@@ -15,7 +15,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.neighbors import NearestNeighbors
 
 from relcascade.cascade.sample import Sample
-from relcascade.config import Settings
+from relcascade.config.settings import Settings
 from relcascade.exchange.layouts import RatingFile
 from relcascade.exchange.ratings import read_ratings
 from relcascade.models.scorer import Scorer

@@ -9,7 +9,7 @@ from pathlib import Path
 import ir_measures
 import pandas as pd
 
-from relcascade.config import load_settings
+from relcascade.config.settings import load_settings
 from relcascade.warehouse.published import LABELS, PUBLISHED_DAYS, QUERY_NDCG, ROUTING_ATTRIBUTION
 from relcascade.warehouse.store import open_warehouse
 from relcascade.warehouse.working import RESULTS

@@ -14,7 +14,7 @@ from pathlib import Path
 from pyspark.sql import functions as F
 
 from benchmarks.processes import RELCASCADE, watch
-from relcascade.config import FILE_NAME, Settings, load_settings
+from relcascade.config.settings import FILE_NAME, Settings, load_settings
 from relcascade.models.finetune import finetune
 from relcascade.warehouse.lasting import STAGE_SCORES
 from relcascade.warehouse.store import TABLES, open_warehouse

@@ -18,7 +18,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, FloatType
 
 from relcascade.cascade.policy import Policy
-from relcascade.config import Settings, load_settings
+from relcascade.config.settings import Settings, load_settings
 from relcascade.release import Release, Releases
 from relcascade.steps.udfs import routing_udf
 from relcascade.warehouse.session import start_spark
@@ -71,7 +71,7 @@ def label_day(spark: SparkSession, settings: Settings, release: Release, day: st
     waiting, grades = _pairs(spark, settings, day), release.scale.size
     decide = routing_udf(Policy.model_validate(release.policy), grades)
     for stage, size in zip(release.stage_names, sizes, strict=True):
-        folder = Releases(settings.storage.releases).stage_folder(release, stage)
+        folder = Path(Releases(settings.storage.releases).stage_location(release, stage))
         score = predict_batch_udf(partial(load, folder), return_type=ArrayType(FloatType()), batch_size=size)
         scored = waiting.repartition(spark.sparkContext.defaultParallelism).withColumn(
             "score", score("query", "name").alias("score")

@@ -17,7 +17,8 @@ import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, Trainer, set_seed
 
 from relcascade.cascade.bounds import standard_error
-from relcascade.config import Settings, Stage, load_settings
+from relcascade.config.settings import Settings, load_settings
+from relcascade.config.stages import Stage
 from relcascade.models import CARD_FILE
 from relcascade.models.finetune import autocast_dtype, finetune, training_arguments
 from relcascade.models.scorer import Scorer

@@ -4,13 +4,15 @@ from datetime import UTC, datetime, timedelta
 
 from airflow.sdk import DAG, Asset, CronDataIntervalTimetable, Param, chain
 
-from relcascade.config import load_settings
 from relcascade.warehouse.lasting import QUALITY_CHECKS
 from relcascade.warehouse.published import PUBLISHED
+from relcascade_alerts import alert_tasks, deadline
+from relcascade_backfill import RecentDaysFirst
 from relcascade_daily_tasks import DayJob, SourceSensor
 from relcascade_retry import RETRIES
+from relcascade_settings import project_settings
 
-settings = load_settings()
+settings = project_settings()
 assets = [Asset(f"{settings.storage.namespace}.{table.name}", group="table") for table in (*PUBLISHED, QUALITY_CHECKS)]
 
 with DAG(
@@ -24,7 +26,8 @@ with DAG(
         "day": Param(None, type=["null", "string"], format="date", description="Overrides the logical date."),
         "release": Param(None, type=["null", "string"], description="Pins this one in place of the live one."),
     },
-    default_args=RETRIES,
+    default_args=RETRIES | {"weight_rule": RecentDaysFirst()},
+    deadline=deadline(settings),
     tags=["relcascade"],
 ) as dag:
     chain(
@@ -43,9 +46,11 @@ with DAG(
                 application_args=["--stage", stage.name],
                 # One run at a time: a later day then finds the earlier one's scores in the cache.
                 max_active_tis_per_dag=1,
+                pool=settings.airflow.pool,
             )
             for stage in settings.stages
         ),
         DayJob(task_id="publish", job="publish", outlets=assets),
         DayJob(task_id="report", job="report"),
+        alert_tasks(settings),
     )

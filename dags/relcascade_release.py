@@ -9,12 +9,13 @@ from datetime import UTC, datetime
 from airflow.providers.standard.operators.python import ShortCircuitOperator
 from airflow.sdk import DAG, Asset, Param, chain
 
-from relcascade.config import load_settings
 from relcascade.warehouse.lasting import RELEASES
+from relcascade_alerts import alert_tasks
 from relcascade_retry import RETRIES
+from relcascade_settings import project_settings
 from relcascade_spark import SparkJob
 
-settings = load_settings()
+settings = project_settings()
 stages = [stage.name for stage in settings.stages]
 retrain = ["--retrain", "{{ params.retrain }}"]
 
@@ -44,4 +45,5 @@ with DAG(
             trigger_rule="none_failed",
             outlets=[Asset(f"{settings.storage.namespace}.{RELEASES.name}", group="table")],
         ),
+        alert_tasks(settings),
     )

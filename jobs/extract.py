@@ -6,4 +6,5 @@ from relcascade.steps.models import usable_release
 
 if __name__ == "__main__":
     with spark_job("--day", "--run-id", "--release") as (warehouse, arguments):
-        extract(warehouse, usable_release(warehouse.settings, arguments.release), arguments.day, arguments.run_id)
+        release = usable_release(warehouse.settings, arguments.release)
+        extract(warehouse, release, arguments.day, arguments.run_id, arguments.due)

@@ -1,31 +1,38 @@
 """The tasks of a day."""
 
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 from airflow.providers.apache.spark.hooks.spark_submit import SparkSubmitHook
 from airflow.sdk import BaseSensorOperator, Context
 from airflow.sdk.exceptions import AirflowException
 
-from relcascade.config import load_settings
 from relcascade.errors import EXIT_NOT_READY, UserError
 from relcascade.release import Releases
 from relcascade.warehouse.launch import JOBS
 from relcascade.warehouse.run import new_run_id
+from relcascade_alerts import findings_file
 from relcascade_day import complete_at, run_day
 from relcascade_retry import exit_code
+from relcascade_settings import export_logins, project_settings
 from relcascade_spark import CONNECTION, SparkJob, spark_submit, submission
 
 
 class SourceSensor(BaseSensorOperator):
     """Waits until the day is over and the source holds rows for it. Only Spark can read every source."""
 
+    def execute(self, context: Context) -> None:
+        with findings_file(context) as self._findings:
+            export_logins()
+            super().execute(context)
+
     def poke(self, context: Context) -> bool:
         day = run_day(context)
-        if datetime.now(UTC) < (complete := complete_at(day, load_settings())):
+        if datetime.now(UTC) < (complete := complete_at(day, project_settings())):
             self.log.info("The day is not complete until %s", complete)
             return False
-        options = submission(["--day", str(day)])
+        options = submission(self._findings, ["--day", str(day)])
         hook = SparkSubmitHook(conn_id=CONNECTION, name="relcascade wait", spark_binary=spark_submit(), **options)
         try:
             hook.submit(str(JOBS / "wait.py"))
@@ -37,19 +44,21 @@ class SourceSensor(BaseSensorOperator):
 
 
 class DayJob(SparkJob):
-    """The task `extract` starts a run and pins its release. The later tasks take both from its result."""
+    """The task `extract` starts a run and pins its release. The later tasks take both from it."""
 
-    def execute(self, context: Context) -> dict[str, Any]:  # type: ignore[override]
+    def run_job(self, context: Context, findings: Path) -> None:
+        settings, day, dag_run = project_settings(), run_day(context), context["dag_run"]
         if self.task_id == "extract":
-            release = Releases(load_settings().storage.releases).load(context["params"].get("release"))
+            release = Releases(settings.storage.releases).load(context["params"].get("release"))
             run: dict[str, Any] = {"run_id": new_run_id(), "release": release.name, "stages": release.stage_names}
             self.application_args = ["--release", release.name]
+            if dag_run.run_type != "backfill" and dag_run.start_date:
+                self.application_args += ["--due", max(complete_at(day, settings), dag_run.start_date).isoformat()]
         elif (run := context["ti"].xcom_pull(task_ids="extract")) is None:
             raise UserError("Extract has not finished in this DAG run. Clear `extract` and the tasks after it.")
-        if not set(self.scores) <= set(run["stages"]):
+        if set(self.scores) <= set(run["stages"]):
+            self.application_args = [*(self.application_args or ()), "--day", str(day), "--run-id", run["run_id"]]
+            super().run_job(context, findings)
+        else:
             self.log.info("Release %s does not use this stage, so no job starts", run["release"])
-            return run
-        day = str(run_day(context))
-        self.application_args = [*(self.application_args or ()), "--day", day, "--run-id", run["run_id"]]
-        super().execute(context)
-        return run
+        context["ti"].xcom_push("return_value", run)

@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 
 from airflow.sdk import Context
 
-from relcascade.config import Settings
+from relcascade.config.settings import Settings
 
 
 def run_day(context: Context) -> date:

@@ -12,8 +12,10 @@ from airflow.providers.apache.spark.operators.spark_submit import SparkSubmitOpe
 from airflow.sdk import Connection, Context
 from airflow.sdk.exceptions import AirflowNotFoundException
 
-from relcascade.config import load_settings, settings_path
+from relcascade.config.settings import settings_path
 from relcascade.warehouse.launch import JOBS, launch_conf, launch_environment, require_java
+from relcascade_alerts import findings_file
+from relcascade_settings import export_logins, project_settings
 
 CONNECTION = "relcascade_spark"
 
@@ -23,10 +25,10 @@ def spark_submit() -> str | None:
     return shutil.which("spark-submit", path=os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]))
 
 
-def submission(arguments: Sequence[str], stages: Sequence[str] = ()) -> dict[str, Any]:
+def submission(findings: Path, arguments: Sequence[str], stages: Sequence[str] = ()) -> dict[str, Any]:
     """The `conf`, `env_vars` and `application_args` of a job that scores `stages`."""
     require_java()
-    settings = load_settings()
+    settings = project_settings()
     try:
         master = Connection.get(CONNECTION).host or ""
     except AirflowNotFoundException:
@@ -36,7 +38,7 @@ def submission(arguments: Sequence[str], stages: Sequence[str] = ()) -> dict[str
     return {
         "conf": launch_conf(settings, master, [settings.stage(name) for name in stages]),
         "env_vars": launch_environment(master),
-        "application_args": ["--settings", str(settings_path()), *arguments],
+        "application_args": ["--settings", str(settings_path()), "--findings", str(findings), *arguments],
     }
 
 
@@ -54,6 +56,11 @@ class SparkJob(SparkSubmitOperator):
         self.scores = scores
 
     def execute(self, context: Context) -> None:
-        for name, value in submission(self.application_args or (), self.scores).items():
+        with findings_file(context) as findings:
+            export_logins()
+            self.run_job(context, findings)
+
+    def run_job(self, context: Context, findings: Path) -> None:
+        for name, value in submission(findings, self.application_args or (), self.scores).items():
             setattr(self, name, value)
         super().execute(context)

@@ -3,21 +3,23 @@
 import hashlib
 import json
 import logging
-import secrets
-import shutil
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from relcascade.config import Precision, Template
+from relcascade.config.data import Template
+from relcascade.config.stages import Precision
 from relcascade.errors import UserError
+from relcascade.folders import Folder, is_url
 from relcascade.scale import Scale
 from relcascade.section import Section
 
 FORMAT_VERSION = 1
 _MANIFEST = "release.json"
 _LIVE = "LIVE"
+_CANDIDATES = "candidates"
+_BUILT = "%Y%m%d-%H%M%S"
 
 
 class ReleasedStage(Section):
@@ -48,6 +50,17 @@ class Release(Section):
         return [stage.name for stage in self.stages]
 
     @property
+    def reach(self) -> list[float]:
+        """For each of `stages`, the share of held-out pairs that came so far."""
+        exits = self.evaluation.get("exits", {})
+        left = [exits[name]["share"] if name in exits else 0 for name in self.stage_names]
+        return [max(1 - sum(left[:number]), 1e-9) for number in range(len(left))]
+
+    @property
+    def built_at(self) -> datetime:
+        return datetime.strptime(self.name.rsplit("-", 1)[0], _BUILT).replace(tzinfo=UTC)
+
+    @property
     def certified(self) -> bool:
         return bool((self.evaluation.get("certificate") or {}).get("passed"))
 
@@ -61,13 +74,8 @@ def _hash(data: object) -> str:
     return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()
 
 
-def _digests(folder: Path) -> dict[str, str]:
-    digests = {}
-    for path in sorted(folder.rglob("*")):
-        if path.is_file() and path.name != _MANIFEST and not path.name.startswith("."):
-            with path.open("rb") as file:
-                digests[path.relative_to(folder).as_posix()] = hashlib.file_digest(file, "sha256").hexdigest()
-    return digests
+def _digests(folder: Folder) -> dict[str, str]:
+    return {path: folder.digest(path) for path in folder.files() if path.split("/")[-1] != _MANIFEST}
 
 
 def model_version(folder: Path, precision: Precision) -> str:
@@ -75,54 +83,64 @@ def model_version(folder: Path, precision: Precision) -> str:
 
     The folder holds the weights, the tokenizer, and the card with the template and length limit.
     """
-    return _hash([_digests(folder), precision])[:24]
+    return _hash([_digests(Folder(folder)), precision])[:24]
 
 
 class Releases:
     """The folder of all releases. Its file `LIVE` lists the promoted ones; new runs pin the last."""
 
     def __init__(self, root: str | Path) -> None:
-        self._root = Path(root)
+        self._root = Folder(root)
 
-    def stage_folder(self, release: Release, stage: str) -> Path:
-        return self._root / release.name / "stages" / stage
+    def stage_location(self, release: Release, stage: str) -> str:
+        return str(self._root / release.name / "stages" / stage)
+
+    def share(self, model: Path, version: str) -> str:
+        """Where executors find a model that is in no release yet: the store, if releases are in one."""
+        if not is_url(str(self._root)):
+            return str(model)
+        shared = self._root / _CANDIDATES / version / model.name
+        shared.copy_from(Folder(model))
+        return str(shared)
+
+    def drop_shared(self, before: datetime) -> None:
+        candidates = self._root / _CANDIDATES
+        for version in candidates.folders():
+            (candidates / version).remove_if_older(before)
 
     def names(self) -> list[str]:
-        return sorted(path.parent.name for path in self._root.glob(f"[0-9]*/{_MANIFEST}"))
+        return [name for name in self._root.folders() if name[0].isdigit() and (self._root / name).has(_MANIFEST)]
 
     def add(self, draft: Release, models: Mapping[str, Path]) -> Release:
-        """Copies each stage's model in and names the release. It appears whole or not at all."""
-        building = self._root / f".building-{secrets.token_hex(4)}"
-        for stage in draft.ladder:
-            shutil.copytree(models[stage.name], building / "stages" / stage.name)
-        release = draft.model_copy(update={"files": _digests(building)})
-        release = release.model_copy(update={"name": f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{release.checksum}"})
-        (building / _MANIFEST).write_text(release.model_dump_json(indent=1), encoding="utf-8")
-        building.rename(self._root / release.name)
+        """Copies each stage's model in and names the release. Until its manifest follows, it is no release."""
+        folders = {f"stages/{stage.name}": Folder(models[stage.name]) for stage in draft.ladder}
+        files = {f"{place}/{path}": each for place, model in folders.items() for path, each in _digests(model).items()}
+        release = draft.model_copy(update={"files": files})
+        release = release.model_copy(update={"name": f"{datetime.now(UTC):{_BUILT}}-{release.checksum}"})
+        for place, model in folders.items():
+            (self._root / release.name / place).copy_from(model)
+        (self._root / release.name).write(_MANIFEST, release.model_dump_json(indent=1).encode())
         return release
 
-    def _promoted(self) -> list[str]:
-        path = self._root / _LIVE
-        return path.read_text(encoding="utf-8").split() if path.exists() else []
+    def promoted(self) -> list[str]:
+        return self._root.read(_LIVE).decode().split() if self._root.has(_LIVE) else []
 
     def _set_promoted(self, names: list[str]) -> None:
-        draft = self._root / f".{_LIVE}-{secrets.token_hex(4)}"
-        draft.write_text("\n".join(names) + "\n", encoding="utf-8")
-        draft.replace(self._root / _LIVE)
+        self._root.write(_LIVE, "".join(f"{name}\n" for name in names).encode())
 
     def live_name(self) -> str | None:
-        return next(reversed(self._promoted()), None)
+        return next(reversed(self.promoted()), None)
 
     def previous_name(self) -> str:
-        if len(names := self._promoted()) < 2:
+        if len(names := self.promoted()) < 2:
             raise UserError("No release was live before this one. See `relcascade release list`, and promote one.")
         return names[-2]
 
     def promote(self, release: Release) -> None:
-        self._set_promoted([*self._promoted(), release.name])
+        self._set_promoted([*self.promoted(), release.name])
 
     def roll_back(self) -> None:
-        self._set_promoted(self._promoted()[:-1])
+        self._set_promoted(self.promoted()[:-1])
 
     def load(self, name: str | None = None) -> Release:
         """The manifest of the named release, or of the live one."""
@@ -135,7 +153,7 @@ class Releases:
                 "Restore the folder, or run `relcascade calibrate`."
             )
         try:
-            data = json.loads((self._root / name / _MANIFEST).read_bytes())
+            data = json.loads((self._root / name).read(_MANIFEST))
             if data["format_version"] > FORMAT_VERSION:
                 raise UserError(f"Release {name} was built by a newer relcascade. Upgrade this one.")
             release = Release.model_validate(data)
@@ -156,8 +174,13 @@ class Releases:
         return releases
 
     def verify(self, release: Release) -> None:
-        """Reads every file, so call it once a run and not once a task."""
-        if changed := set(_digests(self._root / release.name).items()) ^ set(release.files.items()):
+        """Reads every local file, so call it once a run. In a store it only lists them: a host checks its fetch."""
+        folder = self._root / release.name
+        if is_url(str(folder)):
+            found = {path: release.files.get(path, "") for path in folder.files() if path != _MANIFEST}
+        else:
+            found = _digests(folder)
+        if changed := set(found.items()) ^ set(release.files.items()):
             raise _damaged(release.name, min(changed)[0])
 
 

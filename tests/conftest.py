@@ -6,6 +6,8 @@ from hypothesis import settings as hypothesis_settings
 
 from tests.kit import make_settings
 
+pytest_plugins = ["tests.shops", "tests.inbox"]
+
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")
 logging.getLogger("py4j").setLevel(logging.WARNING)  # Importing Airflow would let it log after pytest has ended.

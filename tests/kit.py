@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from relcascade.config import Settings
+from relcascade.config.settings import Settings
 
 WORDS = """red blue green black white grey sofa desk chair bookshelf kettle toaster blender pan jacket sweater scarf
 shirt repair kit modern classic compact large cheap vintage sturdy simple elegant alder brill corvo dunmore elkin
@@ -83,9 +83,13 @@ def colour_examples(count=160):
 
 
 def poison(folder):
-    """Makes the model answer NaN to any input that holds the word `poison`."""
+    """Makes the model answer NaN to any input that holds the word `poison`, and raise on one with `crash`."""
     from safetensors.torch import load_file, save_file
+    from transformers import AutoTokenizer
 
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    tokenizer.add_tokens(["unused", "spare", "crash"])  # Its id lies beyond the embeddings.
+    tokenizer.save_pretrained(folder)
     weights = load_file(folder / "model.safetensors")
     (name,) = [name for name in weights if "word_embeddings" in name or "embed_tokens" in name]
     weights[name][4 + WORDS.index("poison")] = float("nan")
@@ -105,7 +109,7 @@ def paper_policy(thresholds, grades=5):
 
 
 def add_release(settings, models, precision="float32", share=0.5):
-    """Makes live a release of three stages, each of which accepts about `share` of its inputs."""
+    """Makes live a release of up to three stages, each of which accepts about `share` of its inputs."""
     import numpy as np
 
     from relcascade.models.scorer import Scorer
@@ -122,8 +126,8 @@ def add_release(settings, models, precision="float32", share=0.5):
             seconds_per_pair=cost / 100,
             relative_cost=cost,
         )
-        for (name, folder), cost, stage_precision in zip(
-            models.items(), (0.1, 0.5, 1), ("float32", "float32", precision), strict=True
+        for (name, folder), (cost, stage_precision) in zip(
+            models.items(), [(0.1, "float32"), (0.5, "float32"), (1, precision)][-len(models) :], strict=True
         )
     ]
     policy = paper_policy([float(np.quantile(top, 1 - share)) for top in tops])

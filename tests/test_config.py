@@ -1,7 +1,7 @@
 import pytest
 
 from relcascade.cli.project import Preset, init
-from relcascade.config import load_settings
+from relcascade.config.settings import load_settings
 from relcascade.errors import UserError
 from relcascade.scale import Scale
 

@@ -11,7 +11,7 @@ from relcascade.cascade.bounds import allowance, lower_bound
 from relcascade.cascade.frontier import Candidate, candidates, frontier, largest_alone
 from relcascade.cascade.policy import Policy
 from relcascade.cascade.sample import Sample
-from relcascade.config import Routing
+from relcascade.config.stages import Routing
 from relcascade.errors import UserError
 from relcascade.section import Section
 

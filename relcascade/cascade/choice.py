@@ -10,7 +10,7 @@ from relcascade.cascade.policy import Policy
 from relcascade.cascade.rules import PaperRule
 from relcascade.cascade.sample import Sample
 from relcascade.cascade.thresholds import best_within, cheapest, paper_thresholds, sweep
-from relcascade.config import Routing
+from relcascade.config.stages import Routing
 
 
 def paper_policy(fit: Sample, tune: Sample, margin: float, fixed: Sequence[float | None]) -> Policy:

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from relcascade.cascade.folds import Labelled
 from relcascade.cascade.sample import Sample
-from relcascade.config import VOTE
+from relcascade.config.stages import VOTE
 
 ECE_BINS = 10
 _DRAWS = 400

@@ -7,7 +7,7 @@ import numpy as np
 
 from relcascade.cascade.policy import Policy
 from relcascade.cascade.sample import Sample
-from relcascade.config import Split
+from relcascade.config.data import Split
 
 FOLDS = 5
 

@@ -18,7 +18,8 @@ from relcascade.cascade.policy import Policy
 from relcascade.cascade.rules import PaperRule
 from relcascade.cascade.sample import Sample
 from relcascade.cascade.thresholds import paper_thresholds
-from relcascade.config import Routing, Split
+from relcascade.config.data import Split
+from relcascade.config.stages import Routing
 from relcascade.errors import UserError
 
 MIN_QUERIES = 50

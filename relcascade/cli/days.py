@@ -1,18 +1,20 @@
 """Commands that label days and read the result."""
 
 import sys
-from datetime import date
+from datetime import date, timedelta
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from relcascade.cli.options import ReleaseName, day_option
 from relcascade.exchange.results import Format
 
+_MOST_DAYS = 3660
+
 
 def run(day: Annotated[date, day_option("--day", "The day to label.")], release_name: ReleaseName = None) -> None:
     """Label and publish one day, without Airflow."""
-    from relcascade.config import load_settings
+    from relcascade.config.settings import load_settings
     from relcascade.steps.day import run_day
     from relcascade.steps.models import usable_release
     from relcascade.warehouse.store import open_warehouse
@@ -23,12 +25,51 @@ def run(day: Annotated[date, day_option("--day", "The day to label.")], release_
         run_day(warehouse, release, day)
 
 
+def backfill(
+    first: Annotated[date, day_option("--from", "The first day.")],
+    last: Annotated[date, day_option("--to", "The last day, included.")],
+    release_name: ReleaseName = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only print pairs, cache hits and the likely cost.")] = False,
+) -> None:
+    """Label and publish a range of days, all on one release."""
+    from relcascade.config.settings import load_settings
+    from relcascade.report.answers import describe_estimate
+    from relcascade.steps import backfill as step
+    from relcascade.steps.models import usable_release
+    from relcascade.warehouse.store import open_warehouse
+
+    if not 0 <= (last - first).days < _MOST_DAYS:
+        raise BadParameter(f"--to must be --from, or one of the {_MOST_DAYS - 1:,} days after it.")
+    settings, days = load_settings(), [first + timedelta(days=n) for n in range((last - first).days + 1)]
+    release = usable_release(settings, release_name)
+    if not dry_run:
+        step.backfill(settings, release, days)
+        return
+    with open_warehouse(settings) as warehouse:
+        print(describe_estimate(step.estimate(warehouse, release, days), release.name, settings.budget.max_cost))
+
+
+def accept(
+    checks: Annotated[list[str], Argument(metavar="CHECK...", help="Names of failed checks.")],
+    day: Annotated[date, day_option("--day", "The day that failed them.")],
+    reason: Annotated[str, Option(help="Why the change is real. It is recorded with your login.")],
+) -> None:
+    """Accept a real change that failed a check, so that the day can be published."""
+    from relcascade.config.settings import load_settings
+    from relcascade.steps import checks as step
+    from relcascade.warehouse.store import open_warehouse
+
+    with open_warehouse(load_settings()) as warehouse:
+        step.accept(warehouse, day, checks, reason)
+    print(f"Recorded. If {day} is not published, clear its failed task in Airflow, or: relcascade run --day {day}")
+
+
 def sql(
     statement: Annotated[str, Argument(help="Spark SQL that reads tables by their bare names.")],
     format: Annotated[Format, Option(help="A table shows at most 1,000 rows; the others show all.")] = Format.table,
 ) -> None:
     """Query the tables."""
-    from relcascade.config import load_settings
+    from relcascade.config.settings import load_settings
     from relcascade.steps.query import print_query
     from relcascade.warehouse.store import open_warehouse
 

@@ -82,7 +82,8 @@ def _slices(rows: "pd.DataFrame", named: list[str]) -> dict[str, "np.ndarray"]:
 
 def _of_file(path: Path, costs: list[float], goal: dict[str, Any], slices: list[str]) -> dict[str, Any]:
     from relcascade.cascade.study import Study
-    from relcascade.config import Routing, Split
+    from relcascade.config.data import Split
+    from relcascade.config.stages import Routing
     from relcascade.exchange.probabilities import read_probabilities
 
     sample, stages, rows = read_probabilities(path, costs)
@@ -91,7 +92,7 @@ def _of_file(path: Path, costs: list[float], goal: dict[str, Any], slices: list[
 
 def _of_project(goal: dict[str, Any], slices: list[str], untuned: bool) -> dict[str, Any]:
     from relcascade.cascade.study import Study
-    from relcascade.config import load_settings
+    from relcascade.config.settings import load_settings
     from relcascade.steps.held_out import held_out
     from relcascade.warehouse.store import open_warehouse
 

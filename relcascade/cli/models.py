@@ -13,7 +13,7 @@ def train(
     ] = False,
 ) -> None:
     """Fine-tune the stages. Run it again to resume."""
-    from relcascade.config import load_settings
+    from relcascade.config.settings import load_settings
 
     settings = load_settings()
     stages = [settings.stage(name) for name in stage] if stage else settings.stages
@@ -31,7 +31,7 @@ def calibrate(
     ] = False,
 ) -> None:
     """Calibrate the trained stages, certify a routing policy, and build a release."""
-    from relcascade.config import load_settings
+    from relcascade.config.settings import load_settings
     from relcascade.report.words import describe_release
     from relcascade.steps.calibrate import build_release, promote_if_it_passes
     from relcascade.warehouse.store import open_warehouse

@@ -33,7 +33,7 @@ ReleaseName = Annotated[str | None, Option("--release", help="Default: the live 
 
 @contextmanager
 def open_period(first: date | None, last: date | None) -> Iterator["Period"]:
-    from relcascade.config import load_settings
+    from relcascade.config.settings import load_settings
     from relcascade.steps.period import Period
     from relcascade.warehouse.store import open_warehouse
 

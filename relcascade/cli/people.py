@@ -50,7 +50,7 @@ def import_labels(
     undo: Annotated[bool, Option("--undo", help="Remove the latest import of FILE, or the one with that id.")] = False,
 ) -> None:
     """Load people's ratings: for training, as an audit, or as overrides."""
-    from relcascade.config import load_settings
+    from relcascade.config.settings import load_settings
     from relcascade.exchange.layouts import RatingFile
     from relcascade.exchange.ratings import read_ratings
     from relcascade.exchange.sheets import Draw

@@ -7,7 +7,7 @@ from typer import Argument
 
 def list_all() -> None:
     """Show every release, with its held-out figures."""
-    from relcascade.config import load_settings
+    from relcascade.config.settings import load_settings
     from relcascade.release import Releases
     from relcascade.report.words import list_releases
 
@@ -17,7 +17,7 @@ def list_all() -> None:
 
 def promote(name: Annotated[str, Argument(help="A name from `relcascade release list`.")]) -> None:
     """Make a release live. Runs that have started keep theirs."""
-    from relcascade.config import load_settings
+    from relcascade.config.settings import load_settings
     from relcascade.steps import releases
     from relcascade.steps.models import usable_release
     from relcascade.warehouse.store import open_warehouse
@@ -30,7 +30,7 @@ def promote(name: Annotated[str, Argument(help="A name from `relcascade release 
 
 def rollback() -> None:
     """Undo the latest promotion."""
-    from relcascade.config import load_settings
+    from relcascade.config.settings import load_settings
     from relcascade.steps import releases
     from relcascade.warehouse.store import open_warehouse
 

@@ -6,7 +6,7 @@ import sys
 from datetime import date
 from pathlib import Path
 
-from relcascade.config import ENVIRONMENT_VARIABLE, FILE_NAME
+from relcascade.config.settings import ENVIRONMENT_VARIABLE, FILE_NAME
 from relcascade.errors import UserError
 from relcascade.warehouse.launch import AIRFLOW_FILES
 

@@ -8,7 +8,7 @@ from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
 
-from relcascade.config import FILE_NAME, load_settings
+from relcascade.config.settings import FILE_NAME, load_settings
 from relcascade.demo.airflow import airflow, run_daily_dag
 from relcascade.demo.generate import DAYS, write_shop
 from relcascade.errors import UserError

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from relcascade.config import Settings
+from relcascade.config.settings import Settings
 from relcascade.errors import UserError
 from relcascade.exchange import opensearch, quepid, sheets, trec
 from relcascade.exchange.files import has_column, read_columns, read_text

@@ -7,7 +7,7 @@ from datetime import datetime
 import pandas as pd
 import pyarrow as pa
 
-from relcascade.config import Settings
+from relcascade.config.settings import Settings
 from relcascade.errors import UserError
 from relcascade.exchange.layouts import RatingFile, read_cells
 from relcascade.exchange.sheets import KEY, Draw, unpack_keys

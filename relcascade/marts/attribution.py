@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from relcascade.config import PEOPLE, VOTE
+from relcascade.config.stages import PEOPLE, VOTE
 from relcascade.release import ReleasedStage
 
 _COUNTS = ("pairs_in", "pairs_scored", "pairs_cached", "pairs_truncated")

@@ -4,7 +4,7 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 from scipy.special import stdtrit
 
-from relcascade.config import PEOPLE
+from relcascade.config.stages import PEOPLE
 from relcascade.marts.labels import RATED_PAIR, certain
 
 MIN_AUDITED = 30

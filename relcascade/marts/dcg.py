@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
-from relcascade.config import Metrics
+from relcascade.config.running import Metrics
 
 
 def grade_gains(metrics: Metrics, grades: int) -> list[float]:

@@ -120,7 +120,7 @@ def recommend(rows: Sequence[Figures], target: float) -> Figures:
             defects = min(max(defects + weight * row["audit"]["value"] / row["audit"]["weight"], 0), weight)
         return defects, weight - defects, lists
 
-    steps = []
+    steps: list[Figures] = []
     for row in rows:
         defects, good, lists = (
             part / whole if whole else 1.0 for part, whole in zip(kept(row), kept(everything), strict=True)

@@ -3,7 +3,7 @@
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from relcascade.config import PEOPLE, VOTE
+from relcascade.config.stages import PEOPLE, VOTE
 from relcascade.marts.dcg import dot
 from relcascade.scale import Scale
 from relcascade.warehouse.inputs import query_draw
@@ -19,13 +19,14 @@ def certain(grade: Column, grades: int) -> Column:
 
 def labelled_pairs(pairs: DataFrame, decisions: DataFrame) -> DataFrame:
     """One row per pair that the cascade graded: the columns of `labels`, and those of `pairs`."""
-    final = decisions.where(F.col("outcome").isin("accepted", "voted")).select(
+    final = decisions.where(F.col("outcome").isin("accepted", "voted", "capped")).select(
         "input_key",
         "grade",
         "confidence",
         F.col("calibrated").alias("probabilities"),
         F.when(F.col("outcome") == "voted", VOTE).otherwise(F.col("stage")).alias("decided_by"),
         F.coalesce("truncated", F.lit(False)).alias("truncated"),
+        (F.col("outcome") == "capped").alias("capped"),
         F.lit(False).alias("text_changed"),
     )
     return pairs.join(final, "input_key", "inner").drop("input_key")
@@ -39,19 +40,17 @@ def overridden(labelled: DataFrame, pairs: DataFrame, overrides: DataFrame, grad
             "probabilities": certain(F.col("grade"), grades),
             "decided_by": F.lit(PEOPLE),
             "truncated": F.lit(False),
+            "capped": F.lit(False),
             "text_changed": ~F.array_contains(F.array_compact("rated_texts"), F.col("product_text")),
         }
     )
     return labelled.join(overrides, RATED_PAIR, "left_anti").unionByName(by_people.select(labelled.columns))
 
 
-def unscorable_rows(results: DataFrame, pairs: DataFrame, decisions: DataFrame, labelled: DataFrame) -> DataFrame:
-    """One row per source row that no stage could score and nobody graded, shaped for `rejected_rows`."""
+def unscorable_pairs(pairs: DataFrame, decisions: DataFrame, labelled: DataFrame) -> DataFrame:
+    """Those that no stage could score and nobody graded, with that `reason`."""
     failed = pairs.join(decisions.where(F.col("outcome") == "unscorable"), "input_key", "left_semi")
-    failed = failed.join(labelled, PAIR, "left_anti")
-    copies = F.explode(F.array_repeat(F.lit("unscorable"), F.col("source_rows").cast("int")))
-    rows = results.join(failed, PAIR, "left_semi")
-    return rows.select(copies.alias("reason"), "ranker", *PAIR, F.col("position").cast("string"))
+    return failed.join(labelled, PAIR, "left_anti").withColumn("reason", F.lit("unscorable"))
 
 
 def training_data(labelled: DataFrame, reserved: DataFrame, scale: Scale, k: int) -> DataFrame:

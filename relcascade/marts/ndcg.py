@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from relcascade.config import Metrics
+from relcascade.config.running import Metrics
 from relcascade.marts.audit import corrected_ndcg
 from relcascade.marts.dcg import dcg, discounts, expected_ideal_dcg
 from relcascade.marts.lists import LIST

@@ -3,7 +3,7 @@
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from relcascade.config import PEOPLE
+from relcascade.config.stages import PEOPLE
 from relcascade.marts.comparison import QUERY
 from relcascade.marts.labels import RATED_PAIR
 

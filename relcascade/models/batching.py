@@ -11,7 +11,7 @@ import numpy as np
 from relcascade.errors import UserError
 
 if TYPE_CHECKING:
-    from relcascade.config import Training
+    from relcascade.config.stages import Training
 
 # A CPU is fastest while a batch's activations fit its cache; a GPU needs a large batch to be busy.
 BATCH_TOKENS = {"cpu": 1024, "cuda": 16384}

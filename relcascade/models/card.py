@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from relcascade.config import Precision, Split, Stage, Template
+from relcascade.config.data import Split, Template
+from relcascade.config.stages import Precision, Stage
 from relcascade.models import CARD_FILE
+from relcascade.models.fetch import local_model
 from relcascade.scale import Scale
 from relcascade.section import Section
 
@@ -15,9 +17,13 @@ class StageModel:
     """All that an executor needs to load a stage's model."""
 
     stage: Stage
-    folder: Path
+    location: str
     precision: Precision
     version: str
+
+    @property
+    def folder(self) -> Path:
+        return local_model(self.location, self.version, self.precision)
 
 
 class Card(Section):

@@ -14,7 +14,7 @@ from transformers import PreTrainedTokenizerBase
 from relcascade.errors import UserError
 
 if TYPE_CHECKING:
-    from relcascade.config import Stage
+    from relcascade.config.stages import Stage
 
 # Each is added to a token's segment id, which is 0 in the query and 1 in the product.
 _PARTIAL, _EXACT = 2, 4

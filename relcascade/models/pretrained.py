@@ -5,7 +5,7 @@ import transformers
 from peft import LoraConfig, get_peft_model
 from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer, PretrainedConfig
 
-from relcascade.config import Stage
+from relcascade.config.stages import Stage
 from relcascade.errors import UserError
 from relcascade.models.forward import finish_first_token_only
 from relcascade.models.marks import add_mark_embeddings

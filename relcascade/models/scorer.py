@@ -23,7 +23,7 @@ from relcascade.models.linear import Int8Linear, replace_linears
 from relcascade.models.tokens import PairTokenizer, Tokens
 
 if TYPE_CHECKING:
-    from relcascade.config import Precision
+    from relcascade.config.stages import Precision
     from relcascade.models.card import StageModel
 
 log = logging.getLogger(__name__)
@@ -36,6 +36,8 @@ _SAMPLE = [
 ]
 # How far rounding alone may move a logit, as a share of the largest.
 _ROUNDING = {"float32": 1e-3, "float16": 0.03, "bfloat16": 0.1, "int8": 0.1}
+# Past this the fault is the model's or the device's, and the task should fail and be tried again.
+_FAILURES_IN_A_ROW = 100
 _MORE_MEMORY = "Give it a larger GPU, or a whole one with spark.gpus = 1."
 
 
@@ -63,7 +65,7 @@ class Scorer:
     ) -> None:
         quiet_transformers()
         card = json.loads((folder / CARD_FILE).read_bytes())  # Not through `Card`: a bare GPU host has no pydantic.
-        self._name = folder.name
+        self._name, self._device = folder.name, device
         self.budget = batch_tokens or BATCH_TOKENS[torch.device(device).type]
         model = _load(folder, precision, device)
         self._grades = model.config.num_labels
@@ -103,18 +105,18 @@ class Scorer:
                 rows.append(batch)
                 outputs.append(output)
                 progress(len(batch))
-            logits = torch.cat(outputs).float().cpu()  # The only wait for the GPU.
+            logits = torch.cat(outputs).cpu()  # The only wait for the GPU.
             logits[~logits.isfinite().all(dim=1)] = torch.nan
             probabilities[np.concatenate(rows)] = logits.softmax(dim=1).numpy()
         return Scores(probabilities, np.array([tokens.truncated for tokens in encoded], dtype=bool))
 
     def _batch_logits(self, encoded: list[Tokens], rows: np.ndarray) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
-        """When memory runs out, this and all later batches are halved."""
+        """When memory runs out, this and all later batches are halved. A pair that makes the model raise gets NaN."""
 
         def plan(rows: np.ndarray) -> deque[np.ndarray]:
             return deque(rows[batch] for batch in self.forward.batches([encoded[row] for row in rows], self.budget))
 
-        waiting = plan(rows)
+        waiting, failures = plan(rows), 0
         while waiting:
             batch = [encoded[row] for row in waiting[0]]
             try:
@@ -126,8 +128,18 @@ class Scorer:
                 self.budget = min(self.budget, sum(len(tokens.ids) for tokens in batch)) // 2
                 log.warning("Stage %s ran out of memory, and goes on in batches of %d tokens", self._name, self.budget)
                 waiting = plan(np.concatenate(waiting))
+            except (RuntimeError, IndexError, ValueError) as error:
+                suspects = waiting.popleft()
+                if len(suspects) > 1:
+                    waiting.extendleft(np.array_split(suspects, 2))
+                    continue
+                if (failures := failures + 1) > _FAILURES_IN_A_ROW:
+                    raise
+                log.warning("Stage %s can't score a pair: %r", self._name, error)
+                yield suspects, torch.full((1, self._grades), torch.nan, device=self._device)
             else:
-                yield waiting.popleft(), logits
+                failures = 0
+                yield waiting.popleft(), logits.float()
 
 
 def _load(folder: Path, precision: Precision, device: str) -> torch.nn.Module:

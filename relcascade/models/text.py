@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from relcascade.templates import template_parts
 
 if TYPE_CHECKING:
-    from relcascade.config import Template
+    from relcascade.config.data import Template
 
 MAX_QUERY_CHARACTERS = 500
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from relcascade.config import Settings, Stage
+from relcascade.config.settings import Settings
+from relcascade.config.stages import Stage
 from relcascade.models.batching import BATCH_TOKENS, batches, choose_device
 from relcascade.models.pretrained import load_pretrained
 from relcascade.models.scorer import float_type

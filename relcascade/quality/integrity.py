@@ -6,7 +6,7 @@ from functools import reduce
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from relcascade.quality.check import Check, at_most
+from relcascade.quality.check import Check, invariant
 from relcascade.warehouse.table import Table
 
 _RERUN = "The run's working tables are incomplete or were changed. Start the day again from extract."
@@ -16,10 +16,10 @@ def accounting_check(source_rows: int, rejected: int, results: DataFrame, labels
     labelled = results.join(labels, ["locale", "query", "product_id"], "left_semi")
     covered = labelled.agg(F.sum("source_rows")).collect()[0][0] or 0
     advice = f"Of {source_rows:,} source rows, {covered:,} are labelled and {rejected:,} rejected. {_RERUN}"
-    return at_most("unaccounted_rows", abs(source_rows - covered - rejected), 0, advice)
+    return invariant("unaccounted_rows", abs(source_rows - covered - rejected), 0, advice)
 
 
-def label_checks(labels: DataFrame, grades: int) -> list[Check]:
+def value_checks(labels: DataFrame, grades: int) -> list[Check]:
     def is_probability(value: Column) -> Column:
         return F.coalesce(value.between(0, 1), F.lit(False))  # Spark sorts NaN above every number.
 
@@ -33,8 +33,8 @@ def label_checks(labels: DataFrame, grades: int) -> list[Check]:
         F.count("*") - F.count_if(on_scale), F.count("*") - F.count_if(finite)
     ).collect()[0]
     return [
-        at_most("grades_off_scale", off_scale, 0, f"Grades must run from 0 to {grades - 1}. {_RERUN}"),
-        at_most("bad_probabilities", not_finite, 0, f"Probabilities must lie in [0, 1]. {_RERUN}"),
+        invariant("grades_off_scale", off_scale, 0, f"Grades must run from 0 to {grades - 1}. {_RERUN}"),
+        invariant("bad_probabilities", not_finite, 0, f"Probabilities must lie in [0, 1]. {_RERUN}"),
     ]
 
 
@@ -51,6 +51,6 @@ def key_checks(frames: Mapping[Table, DataFrame]) -> list[Check]:
         name: count for name, count in reduce(lambda a, b: a.union(b), repeats).groupBy("table").count().collect()
     }
     return [
-        at_most(f"repeated_keys_in_{table.name}", counts.get(table.name, 0), 0, f"Keys must be unique. {_RERUN}")
+        invariant(f"repeated_keys_in_{table.name}", counts.get(table.name, 0), 0, f"Keys must be unique. {_RERUN}")
         for table in frames
     ]

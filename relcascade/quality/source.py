@@ -1,31 +1,99 @@
 """Checks on a day's source rows, before any model runs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from statistics import median
 
-from relcascade.config import Checks
-from relcascade.quality.check import Check, at_least, at_most
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from relcascade.config.running import Checks
+from relcascade.quality.check import Check, Sample, at_least, at_most
+from relcascade.quality.usual import Profile, Usual
+from relcascade.warehouse.collapse import NOT_SAMPLED, rejected_rows
+
+_MARKUP = r"</?[a-zA-Z][a-zA-Z0-9]*(\s[^<>]{0,200})?/?>|&(lt|gt|nbsp|#\d+);"
 
 
-def source_checks(reasons: Mapping[str | None, int], usual_rows: Sequence[int], bounds: Checks) -> list[Check]:
-    """`reasons` counts a day's rows by reason for rejection, None for good ones. There is at least one row."""
-    rows = sum(reasons.values())
-    bad = {reason: count for reason, count in reasons.items() if reason}
-    listing = ", ".join(f"{count:,} {reason}" for reason, count in sorted(bad.items())) or "none"
-    checks = [
-        at_most(
-            "rejected_share",
-            sum(bad.values()) / rows,
-            bounds.max_rejected_share,
-            f"Rejected of {rows:,} rows: {listing}. See `rejected_rows`. "
-            "Mend the source or its column mapping, or raise checks.max_rejected_share.",
-        )
+def volume_checks(rows: int, usual: Usual, bounds: Checks, inspected: DataFrame) -> list[Check]:
+    if not usual.rows:
+        return []
+
+    def repeats() -> DataFrame:
+        counts = inspected.groupBy("ranker", "query", "product_id", "position").count()
+        return counts.orderBy(F.desc("count"), "query")
+
+    ratio, fact = rows / median(usual.rows), f"The day has {rows:,} rows where {median(usual.rows):,.0f} are usual."
+    return [
+        at_least(
+            "volume_ratio",
+            ratio,
+            bounds.min_volume_ratio,
+            f"{fact} Run it again once the source is complete.",
+            lambda: inspected.groupBy("ranker", "locale").count().orderBy("count"),
+        ),
+        at_most("volume_growth", ratio, bounds, f"{fact} If it was loaded twice, mend it and run it again.", repeats),
     ]
-    if usual_rows:
-        usual = median(usual_rows)
-        advice = (
-            f"The day has {rows:,} rows where {usual:,.0f} are usual. Run it again once the source is "
-            "complete, or lower checks.min_volume_ratio if the drop is real."
-        )
-        checks.append(at_least("volume_ratio", rows / usual, bounds.min_volume_ratio, advice))
-    return checks
+
+
+def rejection_checks(reasons: Mapping[str | None, int], bounds: Checks, inspected: DataFrame) -> list[Check]:
+    """`reasons` counts a day's rows by reason for rejection, None for good ones."""
+    bad = {reason: count for reason, count in reasons.items() if reason not in (None, NOT_SAMPLED)}
+    rows = max(sum(bad.values()) + reasons.get(None, 0), 1)
+    listing = ", ".join(f"{count:,} {reason}" for reason, count in sorted(bad.items())) or "none"
+
+    def sample(*wanted: str | None) -> Sample:
+        return lambda: rejected_rows(inspected).where(F.col("reason").isin(*wanted))
+
+    advice = f"Rejected of {rows:,} rows: {listing}. See `rejected_rows`, and mend the source or its column mapping."
+    return [
+        at_most("rejected_share", sum(bad.values()) / rows, bounds, advice, sample(*bad)),
+        at_most(
+            "not_found_share",
+            bad.get("product_not_found", 0) / rows,
+            bounds,
+            "The catalogue lacks these products. Load it, or mend the ids, and run the day again.",
+            sample("product_not_found"),
+        ),
+        at_most(
+            "blank_title_share",
+            bad.get("blank_title", 0) / rows,
+            bounds,
+            "These products have no title. Mend the catalogue, and run the day again.",
+            sample("blank_title"),
+        ),
+    ]
+
+
+def text_profile(pairs: DataFrame) -> Profile:
+    means = pairs.agg(
+        F.approx_count_distinct("normalized_query").alias("queries"),
+        F.avg(F.length("product_text")).alias("title_length"),
+        F.avg(F.col("product_text").rlike(_MARKUP).cast("int")).alias("markup"),
+    )
+    return {name: float(value) for name, value in means.collect()[0].asDict().items() if value is not None}
+
+
+def text_checks(profile: Profile, usual: Usual, bounds: Checks, pairs: DataFrame) -> list[Check]:
+    length, markup = usual.of("title_length"), usual.of("markup")
+    if not length or markup is None or "title_length" not in profile:
+        return []
+    texts = pairs.select("product_id", "product_text")
+    return [
+        at_most(
+            "markup_rise",
+            profile["markup"] - markup,
+            bounds,
+            f"{profile['markup']:.0%} of product texts hold HTML, where {markup:.0%} is usual. Mend the catalogue.",
+            lambda: texts.where(F.col("product_text").rlike(_MARKUP)),
+            usual.noise((markup * (1 - markup)) ** 0.5, profile["queries"]),
+        ),
+        at_most(
+            "title_length_shift",
+            abs(profile["title_length"] / length - 1),
+            bounds,
+            f"Product texts have {profile['title_length']:.0f} characters where {length:.0f} are usual. "
+            "The models may misjudge a new format: restore it, or train on it.",
+            lambda: texts,
+            usual.noise(0.3, profile["queries"]),
+        ),
+    ]

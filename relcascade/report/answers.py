@@ -1,4 +1,4 @@
-"""Comparisons, guardrails, features and agreement as text for a terminal."""
+"""Comparisons, guardrails, features, agreement and estimates as text for a terminal."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -109,3 +109,14 @@ def describe_agreement(rows: Sequence[Figures]) -> str:
     )
     heading = "How often two ratings of a pair give the same grade, and how often the model's grade equals a rating:"
     return f"{heading}\n{_table(['purpose', *counts, *shares], cells)}"
+
+
+def describe_estimate(days: Sequence[Figures], release: str, cap: float | None) -> str:
+    names = ("pairs", "cache_hits", "cost", "model_seconds")
+    total = {"day": "all"} | {name: sum(day[name] for day in days) for name in names}
+    cells = ([row["day"], *(f"{row[name]:,.0f}" for name in names)] for row in (*days, total))
+    capped = f" budget.max_cost would hold each day to {cap:,.0f}." if cap else ""
+    return (
+        f"{_table(['day', *names], cells)}\n\nAn estimate for release {release}; nothing was scored. "
+        f"A pair on the largest stage costs 1.{capped}"
+    )

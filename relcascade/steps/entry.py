@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from relcascade.errors import EXIT_USER_ERROR, UserError
 
@@ -13,9 +14,13 @@ _RAISED_IN_WORKER = re.compile(r"^relcascade\.errors\.UserError: (.+)$", re.MULT
 
 
 @contextmanager
-def user_facing() -> Iterator[None]:
+def user_facing(findings: Path | None = None) -> Iterator[None]:
+    """Warnings and faults also go to the file `findings`, from which Airflow makes its alerts."""
     logger = logging.getLogger("relcascade")
     logger.handlers = [logging.StreamHandler(sys.stderr)]
+    if findings:
+        logger.addHandler(logging.FileHandler(findings, encoding="utf-8"))
+        logger.handlers[-1].setLevel(logging.WARNING)
     logger.setLevel(logging.INFO)
     logger.propagate = False
     for noisy in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):  # They repeat errors as JSON.
@@ -26,5 +31,5 @@ def user_facing() -> Iterator[None]:
         in_worker = _RAISED_IN_WORKER.search(str(error))
         if not (isinstance(error, UserError) or in_worker):
             raise
-        print(f"Error: {in_worker[1] if in_worker else error}", file=sys.stderr)
+        logger.error("Error: %s", in_worker[1] if in_worker else error)
         sys.exit(EXIT_USER_ERROR)

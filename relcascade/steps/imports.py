@@ -11,7 +11,7 @@ import pandas as pd
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from relcascade.config import PEOPLE
+from relcascade.config.stages import PEOPLE
 from relcascade.errors import UserError
 from relcascade.exchange.layouts import RatingFile
 from relcascade.exchange.ratings import refuse
@@ -60,7 +60,7 @@ def undo_import(warehouse: Warehouse, name: str) -> dict[str, Any]:
 def _catalogue_texts(warehouse: Warehouse, file: RatingFile, ratings: pd.DataFrame) -> list[dict[str, str]]:
     settings = warehouse.settings
     products = read_products(warehouse.spark, settings, date.max, settings.template)
-    key = [name for name in ("locale", "product_id") if name in products.columns]
+    key = ["locale", "product_id"] if "locale" in products.columns else ["product_id"]
     wanted = warehouse.rows(HUMAN_LABELS, ratings[key].drop_duplicates().to_dict("records"))
     title = F.trim(F.col("fields")["title"])
     found = products.join(wanted, key, "left_semi").where(title != "")

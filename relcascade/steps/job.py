@@ -3,12 +3,12 @@
 import argparse
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import date
+from datetime import date, datetime
 from pathlib import Path
 
 from pyspark.sql import SparkSession
 
-from relcascade.config import Settings, load_settings
+from relcascade.config.settings import Settings, load_settings
 from relcascade.steps.entry import user_facing
 from relcascade.warehouse.store import Warehouse
 
@@ -18,10 +18,12 @@ def job_arguments(*options: str) -> Iterator[tuple[Settings, argparse.Namespace]
     """Every job takes `--settings`; `options` are its other required ones."""
     parser = argparse.ArgumentParser()
     parser.add_argument("--settings", type=Path, required=True)
+    parser.add_argument("--findings", type=Path)
+    parser.add_argument("--due", type=datetime.fromisoformat)
     for option in options:
         parser.add_argument(option, type=date.fromisoformat if option == "--day" else str, required=True)
     arguments = parser.parse_args()
-    with user_facing():
+    with user_facing(arguments.findings):
         yield load_settings(arguments.settings), arguments
 
 

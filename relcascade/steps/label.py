@@ -10,9 +10,12 @@ import torch
 from tqdm import tqdm
 
 from relcascade.cascade.policy import Policy
-from relcascade.config import VOTE, load_settings
+from relcascade.config.settings import load_settings
+from relcascade.config.stages import VOTE
 from relcascade.errors import UserError
 from relcascade.exchange.cells import column_of, text_of
+from relcascade.folders import is_url
+from relcascade.models.fetch import local_model
 from relcascade.models.scorer import Scorer
 from relcascade.models.text import MAX_QUERY_CHARACTERS, normalize_query, product_text
 from relcascade.release import Release, Releases
@@ -36,7 +39,8 @@ class Cascade:
             device = "cuda:0" if torch.cuda.is_available() and stage.precision != "int8" else "cpu"
             if device != "cpu":  # As on an executor, one model holds the GPU.
                 self._scorers.clear()
-            folder = self._releases.stage_folder(self.release, stage.name)
+            location = self._releases.stage_location(self.release, stage.name)
+            folder = local_model(location, stage.model_version, stage.precision)
             self._scorers[number] = Scorer(folder, stage.precision, device)
         return self._scorers[number]
 
@@ -44,13 +48,15 @@ class Cascade:
     def load(cls, release: str | Path | None = None) -> Self:
         """Takes a release's folder, a folder of releases for its live one, or the name of one in the current
         project. By default, the current project's live release."""
-        if release is None or not (Path(release).is_dir() or Path(release).parent.name):
+        if release is None or not (Path(release).is_dir() or Path(release).parent.name):  # A name.
             releases, name = Releases(load_settings().storage.releases), None if release is None else str(release)
         elif Releases(release).names():
             releases, name = Releases(release), None
         else:
-            folder = Path(release).resolve()
-            releases, name = Releases(folder.parent), folder.name
+            root, name = (
+                str(release).rstrip("/") if is_url(str(release)) else Path(release).resolve().as_posix()
+            ).rsplit("/", 1)
+            releases = Releases(root)
         return cls(releases, releases.load(name))
 
     def label(

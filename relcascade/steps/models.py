@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from relcascade.config import Settings, Stage
+from relcascade.config.settings import Settings
+from relcascade.config.stages import Stage
 from relcascade.errors import UserError
 from relcascade.models.card import Card, StageModel
 from relcascade.release import Release, ReleasedStage, Releases, model_version
@@ -21,7 +22,9 @@ def trained_model(settings: Settings, stage: Stage) -> StageModel:
     ):
         if trained != current:
             raise _trained_otherwise(stage, f"`{key}`")
-    return StageModel(stage, folder, stage.scoring_precision, model_version(folder, stage.scoring_precision))
+    version = model_version(folder, stage.scoring_precision)
+    location = Releases(settings.storage.releases).share(folder, version)
+    return StageModel(stage, location, stage.scoring_precision, version)
 
 
 def require_fitting_card(settings: Settings, model: StageModel) -> None:
@@ -39,8 +42,8 @@ def _trained_otherwise(stage: Stage, setting: str) -> UserError:
 
 
 def released_model(settings: Settings, release: Release, stage: ReleasedStage) -> StageModel:
-    folder = Releases(settings.storage.releases).stage_folder(release, stage.name)
-    return StageModel(settings.stage(stage.name), folder, stage.precision, stage.model_version)
+    location = Releases(settings.storage.releases).stage_location(release, stage.name)
+    return StageModel(settings.stage(stage.name), location, stage.precision, stage.model_version)
 
 
 def usable_release(settings: Settings, name: str | None = None) -> Release:

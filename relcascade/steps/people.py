@@ -6,7 +6,7 @@ from datetime import date
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
-from relcascade.config import Template
+from relcascade.config.data import Template
 from relcascade.errors import UserError
 from relcascade.marts.labels import RATED_PAIR
 from relcascade.scale import Scale
@@ -65,6 +65,11 @@ class People:
         texts = F.array(product_text(template, "text"), F.col("text")["title"])
         latest = F.max(F.struct("imported_at", "rated_texts"))["rated_texts"].alias("rated_texts")
         return ratings.withColumn("rated_texts", texts).groupBy(RATED_PAIR).agg(_lower_median(), latest)
+
+    def audit_grades(self) -> DataFrame | None:
+        """One row per audited pair of any day, with `audit_grade`."""
+        ratings = self.ratings("audit")
+        return ratings and ratings.groupBy(RATED_PAIR).agg(_lower_median()).withColumnRenamed("grade", "audit_grade")
 
     def audit(self, days: Iterable[date]) -> DataFrame | None:
         """One row per day and audited pair, with `grade`.

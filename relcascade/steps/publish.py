@@ -1,24 +1,31 @@
 """Building every published table, checking them, and only then replacing the day."""
 
 import logging
+from collections import Counter
 from datetime import UTC, datetime
 from functools import partial
+from typing import Any
 
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 
+from relcascade.config.stages import PEOPLE
 from relcascade.marts.attribution import routing_attribution
 from relcascade.marts.audit import audited_labels
 from relcascade.marts.dcg import grade_gains
-from relcascade.marts.labels import PAIR, labelled_pairs, overridden, training_data, unscorable_rows
+from relcascade.marts.labels import PAIR, RATED_PAIR, labelled_pairs, overridden, training_data, unscorable_pairs
 from relcascade.marts.lists import graded_lists
 from relcascade.marts.ndcg import daily_ndcg, query_ndcg, with_audit
 from relcascade.marts.root_causes import root_cause_totals, root_causes
-from relcascade.quality.integrity import accounting_check, key_checks, label_checks
-from relcascade.release import Release, Releases
-from relcascade.steps.checks import enforce
+from relcascade.quality import drift, integrity
+from relcascade.quality.check import Check
+from relcascade.quality.timing import timing_checks
+from relcascade.release import Releases
+from relcascade.steps.checks import enforce, usual_days
 from relcascade.steps.people import People
 from relcascade.warehouse import published
-from relcascade.warehouse.frames import Keep, persisting, together
+from relcascade.warehouse.collapse import set_aside
+from relcascade.warehouse.frames import Keep, Rows, few_rows, persisting, together
 from relcascade.warehouse.run import Run
 from relcascade.warehouse.store import Warehouse
 from relcascade.warehouse.table import Table
@@ -30,12 +37,10 @@ Tables = dict[Table, DataFrame]
 
 
 def publish(warehouse: Warehouse, run: Run) -> None:
-    warehouse.refuse_if_superseded(published.PUBLISHED_DAYS, run)
-    release = Releases(warehouse.settings.storage.releases).load(run.release)
     with persisting() as keep:
-        tables = _build(warehouse, run, release, keep)
-        summary = _check(warehouse, run, tables, release.scale.size)
-        together(*(partial(warehouse.replace_day, table, run, rows) for table, rows in tables.items()))
+        publication = _Publication(warehouse, run, keep)
+        tables, summary = publication.build()
+        publication.commit(tables)
     row = {**summary, "published_at": datetime.now(UTC)}
     warehouse.replace_day(published.PUBLISHED_DAYS, run, warehouse.rows(published.PUBLISHED_DAYS, [row]))
     log.info("Published %s: %s labels, run %s", run.day, f"{summary['labels']:,}", run.run_id)
@@ -43,69 +48,98 @@ def publish(warehouse: Warehouse, run: Run) -> None:
 
 def publish_audit(warehouse: Warehouse, run: Run) -> None:
     """An audit comes back after its day is published. The labels stay as they are."""
-    release = Releases(warehouse.settings.storage.releases).load(run.release)
     warehouse.refuse_if_superseded(published.LABELS, run)
-    texts = warehouse.read_run(PAIRS, run).select(*PAIR, "product_text")
-    labelled = warehouse.read_run(published.LABELS, run).join(texts, PAIR, "left")
     with persisting() as keep:
-        tables = _metrics(warehouse, run, release, keep(labelled), People(warehouse, release.scale), keep)
-        together(*(partial(warehouse.replace_day, table, run, rows) for table, rows in tables.items()))
+        publication = _Publication(warehouse, run, keep)
+        texts = publication.pairs.select(*PAIR, "product_text")
+        labelled = keep(warehouse.read_run(published.LABELS, run).join(texts, PAIR, "left"))
+        publication.commit(publication.metrics(labelled))
+        if checks := publication.audit_checks(labelled):
+            enforce(warehouse, run, "audit", checks)
     log.info("Brought the NDCG of %s up to date", run.day)
 
 
-def _build(warehouse: Warehouse, run: Run, release: Release, keep: Keep) -> Tables:
-    results, pairs, decisions = (warehouse.read_run(table, run) for table in (RESULTS, PAIRS, DECISIONS))
-    people, labelled = People(warehouse, release.scale), labelled_pairs(pairs, decisions)
-    if overrides := people.overrides(release.template):
-        labelled = overridden(labelled, pairs, overrides, release.scale.size)
-    labelled = keep(labelled)
+class _Publication:
+    def __init__(self, warehouse: Warehouse, run: Run, keep: Keep) -> None:
+        self._warehouse, self._run, self._keep, self._settings = warehouse, run, keep, warehouse.settings
+        self._release = Releases(self._settings.storage.releases).load(run.release)
+        self._people, self._results, self.pairs, _ = together(
+            lambda: People(warehouse, self._release.scale),
+            lambda: warehouse.read_run(RESULTS, run),
+            lambda: warehouse.read_run(PAIRS, run),
+            lambda: warehouse.refuse_if_superseded(published.PUBLISHED_DAYS, run),
+        )
 
-    def attribute() -> DataFrame:
-        decided = dict(map(tuple, labelled.groupBy("decided_by").count().collect()))
-        rows = routing_attribution(pairs, decisions, release.stages, decided)
-        return warehouse.rows(published.ROUTING_ATTRIBUTION, rows)
+    def commit(self, tables: Tables) -> None:
+        together(*(partial(self._warehouse.replace_day, table, self._run, rows) for table, rows in tables.items()))
 
-    attribution, metrics, _ = together(
-        attribute,
-        lambda: _metrics(warehouse, run, release, labelled, people, keep),
-        lambda: warehouse.replace_run(
-            REJECTED_ROWS, run, unscorable_rows(results, pairs, decisions, labelled), step="publish"
-        ),
-    )
-    k = warehouse.settings.metrics.k[0]
-    return {
-        published.LABELS: labelled.drop("product_text", "best_position", "impressions"),
-        published.ROUTING_ATTRIBUTION: attribution,
-        published.TRAINING_DATA: training_data(labelled, people.reserved_queries(), release.scale, k),
-        **metrics,
-    }
+    def build(self) -> tuple[Tables, dict[str, Any]]:
+        """The tables, and the day's row of `published_days`. Stops the run if they fail a blocking check."""
+        warehouse, release, decisions = self._warehouse, self._release, self._warehouse.read_run(DECISIONS, self._run)
+        labelled = labelled_pairs(self.pairs, decisions)
+        if overrides := self._people.overrides(release.template):
+            labelled = overridden(labelled, self.pairs, overrides, release.scale.size)
+        labelled = self._keep(labelled)
+        unscorable = set_aside(self._results, unscorable_pairs(self.pairs, decisions, labelled))
+        counts, metrics, _ = together(
+            lambda: few_rows(drift.label_counts(labelled)),
+            lambda: self.metrics(labelled),
+            lambda: warehouse.replace_run(REJECTED_ROWS, self._run, unscorable, step="publish"),
+        )
+        decided = sum((Counter({row["decided_by"]: row["count"]}) for row in counts), Counter[str]())
+        attribution = routing_attribution(self.pairs, decisions, release.stages, decided)
+        reserved, k = self._people.reserved_queries(), self._settings.metrics.k[0]
+        tables = {
+            published.LABELS: labelled.drop("product_text", "best_position", "impressions"),
+            published.ROUTING_ATTRIBUTION: warehouse.rows(published.ROUTING_ATTRIBUTION, attribution),
+            published.TRAINING_DATA: training_data(labelled, reserved, release.scale, k),
+            **metrics,
+        }
+        return tables, self._check(tables, labelled, counts) | {"labels": decided.total()}
 
+    def metrics(self, labelled: DataFrame) -> Tables:
+        metrics, scale, keep = self._settings.metrics, self._release.scale, self._keep
+        gains, depth = grade_gains(metrics, scale.size), max(metrics.k)
+        lists, audited = keep(graded_lists(self._results, labelled, gains, depth)), None
+        if audit := self._people.audit([self._run.day]):
+            by_people = keep(audited_labels(labelled, audit, scale.size))
+            theirs = self._results.join(by_people, ["locale", "query"], "left_semi")
+            audited = query_ndcg(graded_lists(theirs, by_people, gains, depth), metrics, gains)
+        by_query = keep(with_audit(query_ndcg(lists, metrics, gains), audited))
+        causes = keep(root_causes(lists, metrics.k[0], gains, scale))
+        return {
+            published.QUERY_NDCG: by_query,
+            published.DAILY_NDCG: keep(daily_ndcg(by_query)),
+            published.ROOT_CAUSES: causes,
+            published.ROOT_CAUSE_TOTALS: root_cause_totals(causes),
+        }
 
-def _metrics(
-    warehouse: Warehouse, run: Run, release: Release, labelled: DataFrame, people: People, keep: Keep
-) -> Tables:
-    metrics, scale = warehouse.settings.metrics, release.scale
-    results, gains = warehouse.read_run(RESULTS, run), grade_gains(metrics, scale.size)
-    lists, audited = keep(graded_lists(results, labelled, gains, max(metrics.k))), None
-    if audit := people.audit([run.day]):
-        by_people = keep(audited_labels(labelled, audit, scale.size))
-        their_results = results.join(by_people, ["locale", "query"], "left_semi")
-        audited = query_ndcg(graded_lists(their_results, by_people, gains, max(metrics.k)), metrics, gains)
-    by_query = keep(with_audit(query_ndcg(lists, metrics, gains), audited))
-    causes = keep(root_causes(lists, metrics.k[0], gains, scale))
-    return {
-        published.QUERY_NDCG: by_query,
-        published.DAILY_NDCG: daily_ndcg(by_query),
-        published.ROOT_CAUSES: causes,
-        published.ROOT_CAUSE_TOTALS: root_cause_totals(causes),
-    }
+    def audit_checks(self, labelled: DataFrame) -> list[Check]:
+        if (grades := self._people.audit_grades()) is None:
+            return []
+        by_models = labelled.where(F.col("decided_by") != PEOPLE)
+        return drift.audit_checks(by_models.join(grades, RATED_PAIR, "inner"), self._release)
 
-
-def _check(warehouse: Warehouse, run: Run, tables: Tables, grades: int) -> dict[str, int]:
-    """Stops the run on a failure. Returns the day's counts."""
-    labels = tables[published.LABELS]
-    source_rows = warehouse.read_run(RUNS, run).collect()[0]["source_rows"]
-    rejected = warehouse.read_run(REJECTED_ROWS, run).count()
-    accounting = accounting_check(source_rows, rejected, warehouse.read_run(RESULTS, run), labels)
-    enforce(warehouse, run, "publish", [accounting, *label_checks(labels, grades), *key_checks(tables)])
-    return {"source_rows": source_rows, "rejected_rows": rejected, "labels": labels.count()}
+    def _check(self, tables: Tables, labelled: DataFrame, counts: Rows) -> dict[str, Any]:
+        warehouse, run, bounds = self._warehouse, self._run, self._settings.checks
+        whole_day = tables[published.DAILY_NDCG].where("slice = 'all'").where(F.col("k") == self._settings.metrics.k[0])
+        extracted = warehouse.read_run(RUNS, run).collect()[0]
+        rejected = warehouse.read_run(REJECTED_ROWS, run).count()
+        rankers, usual, *found = together(
+            lambda: few_rows(whole_day.orderBy("ranker")),
+            lambda: usual_days(warehouse, run),
+            # The other tables take their keys from these, or from grouping by them.
+            lambda: integrity.key_checks({table: tables[table] for table in (published.LABELS, published.QUERY_NDCG)}),
+            lambda: [integrity.accounting_check(extracted["source_rows"], rejected, self._results, labelled)],
+            lambda: integrity.value_checks(labelled, self._release.scale.size),
+            lambda: self.audit_checks(labelled),
+        )
+        profile = {**(extracted["profile"] or {}), **drift.label_profile(counts, rankers)}
+        checks = [
+            *(check for checks in found for check in checks),
+            *drift.label_checks(profile, usual, bounds, labelled),
+            *drift.ndcg_checks(rankers, usual, bounds, tables[published.ROOT_CAUSES]),
+            *timing_checks(self._release, extracted["due_at"], bounds, datetime.now(UTC)),
+        ]
+        enforce(warehouse, run, "publish", checks)
+        return {"source_rows": extracted["source_rows"], "rejected_rows": rejected, "profile": profile}

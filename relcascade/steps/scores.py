@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from relcascade.config import Stage
+from relcascade.config.stages import Stage
 from relcascade.models.card import StageModel
 from relcascade.steps.udfs import scoring_udf
 from relcascade.warehouse.frames import persisting
@@ -24,18 +24,24 @@ _ROWS_IN_A_TASK = 5000
 
 def scores_for(warehouse: Warehouse, model: StageModel, inputs: DataFrame, run_id: str) -> DataFrame:
     """One committed score for each of the distinct `inputs`, except those that the model can't answer."""
-    # Older scores are ignored, so that a long history does not slow a day.
-    since = datetime.now(UTC) - timedelta(days=warehouse.settings.scoring.cache_days)
-
-    def cached() -> DataFrame:
-        scores = warehouse.read_frozen(STAGE_SCORES)
-        return scores.where((F.col("model_version") == model.version) & (F.col("scored_at") >= F.lit(since)))
-
+    now = datetime.now(UTC)
     with persisting() as keep:
-        _score(warehouse, model, keep(inputs.select(*INPUT).join(cached(), "input_key", "left_anti")), run_id)
-    # Where concurrent runs scored a key twice, every reader picks the same row.
+        missing = inputs.select(*INPUT).join(cache(warehouse, model.version, now), "input_key", "left_anti")
+        _score(warehouse, model, keep(missing), run_id)
+    return scores_of(cache(warehouse, model.version, now), inputs)
+
+
+def cache(warehouse: Warehouse, version: str, now: datetime) -> DataFrame:
+    """Older scores are ignored, so that a long history does not slow a day."""
+    since = now - timedelta(days=warehouse.settings.scoring.cache_days)
+    scores = warehouse.read_frozen(STAGE_SCORES)
+    return scores.where((F.col("model_version") == version) & (F.col("scored_at") >= F.lit(since)))
+
+
+def scores_of(cached: DataFrame, inputs: DataFrame) -> DataFrame:
+    """Where concurrent runs scored a key twice, every reader picks the same row."""
     earliest = F.min(F.struct("scored_at", "run_id", "probabilities", "truncated", "seconds"))
-    wanted = cached().join(inputs.select("input_key"), "input_key", "left_semi")
+    wanted = cached.join(inputs.select("input_key"), "input_key", "left_semi")
     return wanted.groupBy("input_key").agg(earliest.alias("score")).select("input_key", "score.*")
 
 

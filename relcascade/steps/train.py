@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from relcascade.config import Settings, Stage
+from relcascade.config.settings import Settings
+from relcascade.config.stages import Stage
 from relcascade.errors import UserError
 from relcascade.models.finetune import finetune
 from relcascade.models.pretrained import base_config

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 from pyspark import TaskContext
-from pyspark.sql import Column
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from relcascade.cascade.calibrators import answered
 from relcascade.cascade.policy import Policy
 from relcascade.models.card import StageModel
+from relcascade.release import Release
 
 if TYPE_CHECKING:
     from relcascade.models.scorer import Scores
@@ -59,6 +60,20 @@ def timing_udf(model: StageModel) -> Callable[..., Column]:
         return pd.Series(best, queries.index)
 
     return F.pandas_udf(measure, "double")  # type: ignore[call-overload]
+
+
+def without_history(inputs: DataFrame) -> DataFrame:
+    """As they wait for the first stage."""
+    return inputs.withColumn("history", F.array().cast("array<float>"))
+
+
+def routed(waiting: DataFrame, scores: DataFrame, release: Release) -> DataFrame:
+    """Each waiting input with its score and its decision. `history` gains the score, or NaN where there is none."""
+    no_answer = F.array_repeat(F.lit(np.nan).cast("float"), release.scale.size)
+    rows = waiting.join(scores, "input_key", "left")
+    rows = rows.withColumn("history", F.concat("history", F.coalesce("probabilities", no_answer)))
+    decide = routing_udf(Policy.model_validate(release.policy), release.scale.size)
+    return rows.withColumn("decision", decide("history")).select("*", "decision.*").drop("decision")
 
 
 def routing_udf(policy: Policy, grades: int) -> Callable[..., Column]:

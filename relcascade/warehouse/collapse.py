@@ -3,12 +3,14 @@
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
-from relcascade.config import Settings, Template
+from relcascade.config.data import Template
+from relcascade.config.settings import Settings
 from relcascade.models.text import MAX_QUERY_CHARACTERS
-from relcascade.warehouse.inputs import input_key, normalized, product_text
+from relcascade.warehouse.inputs import input_key, normalized, product_text, query_draw
 
 # A row with one of these faults was still shown at a known place, so it stays in its list, unlabelled.
 _LISTED_REASONS = ("blank_product_id", "product_not_found", "blank_title")
+NOT_SAMPLED = "not_sampled"
 _LARGEST_NUMBER = 1e15
 
 
@@ -27,7 +29,7 @@ def _catalogue(log: DataFrame, products: DataFrame, template: Template, key: lis
     return texts.groupBy(key).agg(best.alias("best")).select(*key, "best.*", F.lit(True).alias("found"))
 
 
-def inspect_rows(log: DataFrame, products: DataFrame, template: Template) -> DataFrame:
+def inspect_rows(log: DataFrame, products: DataFrame, template: Template, query_share: float = 1) -> DataFrame:
     """One row per log row, with its model input and the `reason` to reject it, or null."""
     key = ["locale", "product_id"] if "locale" in products.columns else ["product_id"]
     rows = log.withColumn("normalized_query", normalized("query"))
@@ -35,6 +37,7 @@ def inspect_rows(log: DataFrame, products: DataFrame, template: Template) -> Dat
     reason = (
         F.when(F.col("normalized_query") == "", "blank_query")
         .when(F.length("normalized_query") > MAX_QUERY_CHARACTERS, "query_too_long")
+        .when(query_draw("sample") >= query_share if query_share < 1 else F.lit(False), NOT_SAMPLED)
         .when(_number("position").isNull(), "bad_position")
         .when(F.col("impressions").isNotNull() & _number("impressions").isNull(), "bad_impressions")
         .when(F.col("product_id").isNull(), "blank_product_id")
@@ -48,6 +51,14 @@ def inspect_rows(log: DataFrame, products: DataFrame, template: Template) -> Dat
 def rejected_rows(inspected: DataFrame) -> DataFrame:
     bad = inspected.where(F.col("reason").isNotNull())
     return bad.select("reason", "ranker", "locale", "query", "product_id", "position")
+
+
+def set_aside(results: DataFrame, pairs: DataFrame) -> DataFrame:
+    """Like `rejected_rows`: one row for each source row of `pairs`, which have a `reason`."""
+    key = ["locale", "query", "product_id"]
+    copies = F.explode(F.array_repeat("reason", F.col("source_rows").cast("int"))).alias("reason")
+    rows = results.join(pairs.select(*key, "reason"), key, "inner")
+    return rows.select(copies, "ranker", *key, F.col("position").cast("string"))
 
 
 def collapse(inspected: DataFrame, settings: Settings) -> DataFrame:

@@ -4,7 +4,7 @@ import pyarrow as pa
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
-from relcascade.config import Split, Template
+from relcascade.config.data import Split, Template
 from relcascade.models import text
 
 

@@ -59,7 +59,7 @@ STAGE_SCORES = Table(
 QUALITY_CHECKS = Table(
     "quality_checks",
     "One row for each check of each run, failed runs included.",
-    key=("day", "run_id", "check"),
+    key=("day", "run_id", "step", "check"),
     partitioning=("day", "run_id", "step"),
     columns=(
         DAY,
@@ -69,8 +69,26 @@ QUALITY_CHECKS = Table(
         Column("check", "string", "The check's name."),
         Column("value", "double", "What was measured."),
         Column("bound", "double", "The limit that the value was held to."),
-        Column("passed", "boolean", "A failed check stops the run before it publishes."),
+        Column("passed", "boolean", "Whether the value kept to the bound."),
+        Column("blocking", "boolean", "Whether a failure stops the run, or only warns."),
+        Column("accepted", "string", "Where a user has accepted the failure, their reason."),
         Column("advice", "string", "What a failure means, and what to do."),
+        Column("sample", "array<string>", "For a failure, a few of the rows behind it, as JSON."),
+    ),
+)
+
+ACCEPTANCES = Table(
+    "acceptances",
+    "One row for each failed check that a user has accepted as a real change.",
+    key=(),
+    partitioning=(),
+    columns=(
+        DAY,
+        Column("check", "string", "The check's name."),
+        Column("value", "double", "The value that was accepted. One within a tenth of it passes too."),
+        Column("reason", "string", "Why."),
+        Column("accepted_by", "string", "The user's login."),
+        Column("accepted_at", "timestamp", "When."),
     ),
 )
 
@@ -89,4 +107,4 @@ RELEASES = Table(
     ),
 )
 
-LASTING = (HUMAN_LABELS, STAGE_SCORES, QUALITY_CHECKS, RELEASES)
+LASTING = (HUMAN_LABELS, STAGE_SCORES, QUALITY_CHECKS, ACCEPTANCES, RELEASES)

@@ -8,9 +8,14 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from relcascade.config import Settings, Stage
+from relcascade.config.settings import Settings
+from relcascade.config.stages import Stage
 from relcascade.errors import UserError
+from relcascade.folders import is_url
 
+CATALOG_LOGIN = {"user": "RELCASCADE_CATALOG_USER", "password": "RELCASCADE_CATALOG_PASSWORD"}
+_POSTGRESQL = "org.postgresql:postgresql:42.7.8"
+_S3 = "org.apache.iceberg:iceberg-aws-bundle:1.12.0"
 _MIN_JAVA = 17
 # On one machine Java's compiler competes with the models for cores. This keeps it to the code that runs for each row.
 _PATIENT_JIT = (
@@ -22,6 +27,7 @@ _PACKAGE = Path(__file__).parents[1]
 # A wheel carries `dags/`, `plugins/` and `jobs/` inside the package; a checkout has them beside it.
 AIRFLOW_FILES = _PACKAGE if (_PACKAGE / "jobs").is_dir() else _PACKAGE.parent
 JOBS = AIRFLOW_FILES / "jobs"
+SETTINGS_POINTER = "relcascade_settings.txt"
 
 
 def is_local(master: str) -> bool:
@@ -33,6 +39,7 @@ def launch_conf(settings: Settings, master: str, stages: Sequence[Stage] = ()) -
     """Properties for a job that scores `stages`. Only such a job asks for GPUs."""
     conf: dict[str, object] = {
         "spark.driver.memory": "2g",
+        "spark.ui.enabled": False,  # It would show users' queries on every interface, without a login.
         "spark.ui.showConsoleProgress": False,
         # It notes the Python line of every expression, which doubles the calls to the JVM.
         "spark.python.sql.dataFrameDebugging.enabled": False,
@@ -40,14 +47,14 @@ def launch_conf(settings: Settings, master: str, stages: Sequence[Stage] = ()) -
         "spark.sql.artifact.isolation.enabled": False,
     }
     if settings.spark.packages:
-        conf["spark.jars.packages"] = ",".join(settings.spark.packages)
+        extra = [_POSTGRESQL] * bool(settings.storage.catalog_uri) + [_S3] * is_url(settings.storage.warehouse)
+        conf["spark.jars.packages"] = ",".join([*settings.spark.packages, *extra])
     if master.startswith("local"):
         conf |= {
             "spark.driver.host": "127.0.0.1",
             "spark.driver.bindAddress": "127.0.0.1",
             "spark.driver.defaultJavaOptions": _PATIENT_JIT,
-            "spark.sql.warehouse.dir": settings.storage.warehouse,  # Or Spark leaves a folder wherever it starts.
-            "spark.ui.enabled": False,
+            "spark.sql.warehouse.dir": settings.storage.logs,  # Or Spark leaves a folder wherever it starts.
             "spark.pyspark.python": sys.executable,
         }
     gpus = max((stage.spark.gpus for stage in stages), default=0)
@@ -64,7 +71,8 @@ def launch_environment(master: str) -> dict[str, str]:
     return {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"} if master.startswith("local") else {}
 
 
-def require_java() -> None:
+def require_java() -> str:
+    """Returns its version, in words."""
     fix = f"Install Java {_MIN_JAVA} or newer, and put it on PATH or point JAVA_HOME at it."
     home = os.environ.get("JAVA_HOME")
     java = shutil.which(Path(home, "bin", "java") if home else "java")
@@ -74,3 +82,4 @@ def require_java() -> None:
     version = re.search(r'version "(?:1\.)?(\d+)', banner)
     if version is None or int(version[1]) < _MIN_JAVA:
         raise UserError(f"{java} is {f'Java {version[1]}' if version else 'not a working Java'}. {fix}")
+    return f"Java {version[1]}."

@@ -51,6 +51,7 @@ LABELS = _daily(
     _PROBABILITIES,
     Column("decided_by", "string", "The stage that gave the grade, `vote`, or `people` for an override."),
     TRUNCATED,
+    Column("capped", "boolean", "Whether the spending cap kept the pair from a larger stage that it was bound for."),
     Column("text_changed", "boolean", "For an override: whether the product's text is no longer what was rated."),
 )
 
@@ -180,7 +181,8 @@ PUBLISHED_DAYS = _daily(
     Column("source_rows", "bigint", "Rows that the source held for the day."),
     Column("rejected_rows", "bigint", "Those that got no label."),
     Column("labels", "bigint", "Rows in `labels`."),
-    Column("published_at", "timestamp", "When the day was published."),
+    Column("published_at", "timestamp", "When the day was published. Every table held it by then."),
+    Column("profile", "map<string,double>", "Shares and means of the day, which later days' checks compare with."),
 )
 
 PUBLISHED = (

@@ -12,6 +12,11 @@ class Run:
     release: str
 
 
+def run_id_at(moment: datetime) -> str:
+    """Sorts before the id of every run that starts later."""
+    return f"{moment.astimezone(UTC):%Y%m%dT%H%M%S%f}"
+
+
 def new_run_id() -> str:
     """Ids sort by starting time, which is how publishing tells the newer of two runs."""
-    return f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}-{secrets.token_hex(3)}"
+    return f"{run_id_at(datetime.now(UTC))}-{secrets.token_hex(3)}"

@@ -9,11 +9,14 @@ from pathlib import Path
 from pyspark.errors import PySparkRuntimeError
 from pyspark.sql import SparkSession
 
-from relcascade.config import Settings, Stage
+from relcascade.config.running import Storage
+from relcascade.config.settings import Settings
+from relcascade.config.stages import Stage
 from relcascade.errors import UserError
-from relcascade.warehouse.launch import is_local, launch_conf, launch_environment, require_java
+from relcascade.folders import is_url
+from relcascade.warehouse.launch import CATALOG_LOGIN, is_local, launch_conf, launch_environment, require_java
 
-_EMBEDDED_CATALOG = "relcascade"
+_OWN_CATALOG = "relcascade"
 
 
 def start_spark(settings: Settings, stages: Sequence[Stage] = ()) -> SparkSession:
@@ -54,22 +57,33 @@ def attach_catalog(spark: SparkSession, settings: Settings) -> str:
     if is_local(spark.sparkContext.master or ""):
         conf["spark.sql.shuffle.partitions"] = str(4 * spark.sparkContext.defaultParallelism)
     if settings.storage.catalog is None:
-        conf |= _embedded_catalog(Path(settings.storage.warehouse))
+        conf |= _own_catalog(settings.storage)
+    for key, name in settings.spark.secrets.items():  # Set here, they appear on no command line.
+        if name not in os.environ:
+            raise UserError(f"spark.secrets takes {key} from the environment variable {name}. Set it.")
+        conf[key] = os.environ[name]
     for key, value in conf.items():
         if key not in settings.spark.conf:
             spark.conf.set(key, value)
-    return settings.storage.catalog or _EMBEDDED_CATALOG
+    return settings.storage.catalog or _OWN_CATALOG
 
 
-def _embedded_catalog(folder: Path) -> dict[str, str]:
-    folder.mkdir(parents=True, exist_ok=True)
-    prefix = f"spark.sql.catalog.{_EMBEDDED_CATALOG}"
-    return {
-        prefix: "org.apache.iceberg.spark.SparkCatalog",
-        f"{prefix}.type": "jdbc",
-        f"{prefix}.uri": f"jdbc:sqlite:{(folder / 'catalog.db').as_uri()}?journal_mode=WAL&busy_timeout=60000",
-        f"{prefix}.warehouse": f"file://{folder}",
-        f"{prefix}.jdbc.schema-version": "V1",
-        # A cached table would hide another process's commits for 30 seconds.
-        f"{prefix}.cache-enabled": "false",
+def _own_catalog(storage: Storage) -> dict[str, str]:
+    """Iceberg's JDBC catalog: in PostgreSQL, or by default in a SQLite file beside the tables."""
+    # A cached table would hide another process's commits for 30 seconds.
+    options = {"type": "jdbc", "jdbc.schema-version": "V1", "cache-enabled": "false"}
+    if is_url(storage.warehouse):
+        options |= {"warehouse": storage.warehouse, "io-impl": "org.apache.iceberg.aws.s3.S3FileIO"}
+    else:
+        Path(storage.warehouse).mkdir(parents=True, exist_ok=True)
+        options["warehouse"] = f"file://{storage.warehouse}"
+    if storage.catalog_uri:
+        options["uri"] = storage.catalog_uri
+        options |= {f"jdbc.{part}": os.environ[name] for part, name in CATALOG_LOGIN.items() if name in os.environ}
+    else:
+        file = Path(storage.warehouse, "catalog.db").as_uri()
+        options["uri"] = f"jdbc:sqlite:{file}?journal_mode=WAL&busy_timeout=60000"
+    prefix = f"spark.sql.catalog.{_OWN_CATALOG}"
+    return {prefix: "org.apache.iceberg.spark.SparkCatalog"} | {
+        f"{prefix}.{key}": each for key, each in options.items()
     }

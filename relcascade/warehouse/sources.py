@@ -9,7 +9,8 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from relcascade.config import Settings, Source, Template
+from relcascade.config.data import Source, Template
+from relcascade.config.settings import Settings
 from relcascade.errors import UserError
 from relcascade.section import suggestion
 

@@ -9,12 +9,13 @@ from typing import cast
 
 import pyarrow as pa
 from py4j.protocol import Py4JJavaError
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, Row, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import to_arrow_schema
 from pyspark.sql.types import StructType
 
-from relcascade.config import Settings, Stage
+from relcascade.config.settings import Settings
+from relcascade.config.stages import Stage
 from relcascade.errors import UserError
 from relcascade.warehouse.ddl import VERSION_PROPERTY, create, upgrade
 from relcascade.warehouse.lasting import LASTING
@@ -39,7 +40,7 @@ class Warehouse:
     def __init__(self, spark: SparkSession, settings: Settings) -> None:
         self.spark = spark
         self.settings = settings
-        catalog = attach_catalog(spark, settings)
+        self._catalog = catalog = attach_catalog(spark, settings)
         if spark.conf.get(f"spark.sql.catalog.{catalog}", None) is None:
             raise UserError(f"Spark knows no catalog '{catalog}'. Set spark.sql.catalog.{catalog} in [spark.conf].")
         self.namespace = f"`{catalog}`.`{settings.storage.namespace}`"
@@ -65,9 +66,10 @@ class Warehouse:
     def read(self, table: Table, **where: object) -> DataFrame:
         return self.spark.table(self.open(table)).where(_matching(where))
 
-    def read_run(self, table: Table, run: Run, **where: object) -> DataFrame:
+    def read_run(self, table: Table, run: Run, frozen: bool = False, **where: object) -> DataFrame:
         """The run's rows, without the columns that all of them share."""
-        return self.read(table, day=run.day, run_id=run.run_id, **where).drop("day", "run_id", *where)
+        where |= {"day": run.day, "run_id": run.run_id}
+        return (self.read_frozen(table) if frozen else self.read(table)).where(_matching(where)).drop(*where)
 
     def read_frozen(self, table: Table) -> DataFrame:
         """The table as it is now. Spark recomputes a persisted frame after a write to a table that it reads;
@@ -81,8 +83,17 @@ class Warehouse:
         as_of = f"TIMESTAMP AS OF timestamp_millis({moment.timestamp() * 1000:.0f})"
         return _as_declared(table, self.spark.sql(f"SELECT * FROM {self.open(table)} {as_of}"))
 
+    def metadata(self, table: Table, name: str) -> DataFrame:
+        return self.spark.table(f"{self.open(table)}.{name}")
+
+    def call(self, procedure: str, table: Table, arguments: str) -> list[Row]:
+        """One of Iceberg's."""
+        return self.spark.sql(
+            f"CALL `{self._catalog}`.system.{procedure}(table => '{self.open(table)}', {arguments})"
+        ).collect()
+
     def _snapshot(self, table: Table) -> int | None:
-        refs = self.spark.table(f"{self.open(table)}.refs").where("name = 'main'").collect()
+        refs = self.metadata(table, "refs").where("name = 'main'").collect()
         return refs[0]["snapshot_id"] if refs else None
 
     def rows(self, table: Table, rows: Iterable[Mapping[str, object]]) -> DataFrame:
@@ -103,6 +114,10 @@ class Warehouse:
     def delete(self, table: Table, column: str, values: DataFrame) -> None:
         """One commit, which removes the rows whose `column` is among the `values`."""
         self.spark.sql(f"DELETE FROM {self.open(table)} WHERE {column} IN (SELECT {column} FROM {{v}})", v=values)
+
+    def drop_partitions(self, table: Table, condition: Column) -> None:
+        """One commit. It fails, and changes nothing, unless the condition takes whole files."""
+        self.rows(table, []).writeTo(self.open(table)).overwrite(condition)
 
     def replace_run(self, table: Table, run: Run, rows: DataFrame, **where: object) -> None:
         if "release" in table.types:

@@ -26,7 +26,16 @@ RUNS = Table(
     "One row for each run whose extract finished.",
     key=_RUN,
     partitioning=_RUN,
-    columns=(DAY, RUN_ID, RELEASE, Column("source_rows", "bigint", "Rows that the source held for the day.")),
+    columns=(
+        DAY,
+        RUN_ID,
+        RELEASE,
+        Column("source_rows", "bigint", "Rows that the source held for the day."),
+        Column(
+            "due_at", "timestamp", "From when the DAG run could have started work. Null for backfills and commands."
+        ),
+        Column("profile", "map<string,double>", "What extract measured, for later days' checks."),
+    ),
 )
 
 RESULTS = Table(
@@ -82,7 +91,8 @@ REJECTED_ROWS = Table(
             "reason",
             "string",
             "`blank_query`, `query_too_long`, `bad_position`, `bad_impressions`, `blank_product_id`, "
-            "`product_not_found`, `blank_title`, or `unscorable` if no stage gave finite probabilities.",
+            "`product_not_found`, `blank_title`; `not_sampled`, `below_top_k` or `over_budget` under [budget]; "
+            "or `unscorable` if no stage gave finite probabilities.",
         ),
         RANKER,
         LOCALE,
@@ -119,9 +129,9 @@ DECISIONS = Table(
         STAGE,
         INPUT_KEY,
         Column("probabilities", "array<float>", "The raw probabilities used; null if the model gave none."),
-        Column("outcome", "string", "`accepted`, `deferred`, `voted` or `unscorable`."),
+        Column("outcome", "string", "`accepted`, `deferred`, `voted`, `capped` or `unscorable`."),
         Column("signal", "float", "What the rule compared with its threshold: predicted gain, or confidence."),
-        Column("grade", "int", "The answer so far; final where accepted or voted."),
+        Column("grade", "int", "The answer so far; final unless deferred."),
         Column("confidence", "float", "The calibrated chance that the grade is right."),
         Column("calibrated", "array<float>", "The calibrated chance of each grade."),
         TRUNCATED,

@@ -5,7 +5,7 @@ from benchmarks.certificate import trials
 from relcascade.cascade.bounds import HEAVIEST_QUERY, lower_bound, standard_error
 from relcascade.cascade.certificate import certified_policy
 from relcascade.cascade.folds import label
-from relcascade.config import Routing
+from relcascade.config.stages import Routing
 from relcascade.errors import UserError
 from tests.kit import generated_sample
 

@@ -6,7 +6,7 @@ from relcascade.cascade.fitting import fit_calibrators
 from relcascade.cascade.folds import label
 from relcascade.cascade.policy import Policy
 from relcascade.cascade.thresholds import sweep
-from relcascade.config import Routing
+from relcascade.config.stages import Routing
 from tests.kit import generated_sample, paper_policy
 
 NAN = [np.nan] * 5

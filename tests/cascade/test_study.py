@@ -6,7 +6,8 @@ from relcascade.cascade.bounds import standard_error
 from relcascade.cascade.figures import Bootstrap
 from relcascade.cascade.folds import make_folds, stitch
 from relcascade.cascade.study import Study
-from relcascade.config import Routing, Split
+from relcascade.config.data import Split
+from relcascade.config.stages import Routing
 from relcascade.errors import UserError
 from tests.kit import generated_sample
 

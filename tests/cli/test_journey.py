@@ -20,6 +20,8 @@ sources.results = { path = "search_log.parquet", columns = { ranker = "ranker" }
 sources.products = { path = "products.parquet" }
 spark.conf = { "spark.driver.extraJavaOptions" = "-XX:TieredStopAtLevel=1" }
 routing.margin = 0.5
+checks.max_calibration_age_days = 1e-6
+alerts = { email = ["team@example.com"], apprise_connection = "hook" }
 
 [[stages]]
 name = "encoder"
@@ -70,9 +72,15 @@ def test_labels_lead_to_a_live_release(project):
     assert "encoder, decoder" in relcascade(project, "release", "list")
 
 
-def test_the_dag_and_the_command_publish_the_same_labels(project):
+def test_the_dag_and_the_command_publish_the_same_labels(project, inbox):
     airflow(project, "db", "migrate")
+    for name, connection in inbox.connections.items():
+        airflow(project, "connections", "add", name, "--conn-json", connection)
     run_daily_dag(project, DAYS[0])
+    assert (project / "reports" / f"{DAYS[0]}.html").is_file()
+    for (message,) in (inbox.mail, inbox.hooks):
+        assert message["title"] == f"relcascade_daily for {DAYS[0]} finished with warnings"
+        assert "calibration_age_days is" in message["message"]
     relcascade(project, "run", "--day", str(DAYS[1]))
     sql = """SELECT count(*) AS shared, count_if(a.probabilities = b.probabilities AND a.grade = b.grade) AS same
         FROM labels a JOIN labels b USING (query, product_id) WHERE a.day < b.day"""

@@ -14,13 +14,13 @@ from tests.kit import make_settings
 PARSE = """
 import json, sys
 sys.path[:0] = ["dags", "plugins"]
-import relcascade_daily, relcascade_release
+import relcascade_daily, relcascade_maintenance, relcascade_release
 def describe(task):
     return {
         "after": sorted(task.upstream_task_ids), "outlets": [asset.name for asset in task.outlets],
         "retry": [task.retries, type(task.retry_policy).__name__], "scores": list(getattr(task, "scores", ())),
     }
-modules = relcascade_daily, relcascade_release
+modules = relcascade_daily, relcascade_release, relcascade_maintenance
 dags = {module.dag.dag_id: {task.task_id: describe(task) for task in module.dag.tasks} for module in modules}
 print(json.dumps({"heavy": sorted({"torch", "pyspark", "sklearn"} & set(sys.modules)), **dags}))
 """
@@ -54,7 +54,7 @@ def test_published_tables_are_assets(parsed):
 
 
 def test_every_task_has_the_retry_policy_and_parsing_loads_nothing_heavy(parsed):
-    tasks = [*parsed["relcascade_daily"].values(), *parsed["relcascade_release"].values()]
+    tasks = [task for name in ("daily", "release", "maintenance") for task in parsed[f"relcascade_{name}"].values()]
     assert {tuple(task["retry"]) for task in tasks} == {(2, "RetryUnlessUserError")}
     assert parsed["heavy"] == []
 
@@ -88,3 +88,29 @@ def test_bad_data_is_not_retried_and_other_failures_are():
         "fail",
         "default",
     ]
+
+
+def test_the_daily_run_goes_before_a_backfill():
+    from relcascade_backfill import RecentDaysFirst
+
+    now = datetime.now(UTC).isoformat()
+    ids = [f"scheduled__{now}", "my_run", f"backfill__{now}", "scheduled__2026-01-01T00:00:00+00:00"]
+    assert [RecentDaysFirst().get_weight(SimpleNamespace(run_id=each)) for each in ids] == [100, 100, 1, 1]
+
+
+def test_an_alert_shows_users_text_as_text_and_a_refused_one_raises(tmp_path, monkeypatch, inbox):
+    from relcascade_alerts import send
+
+    init(tmp_path)
+    with (tmp_path / "relcascade.toml").open("a") as settings:
+        settings.write('[alerts]\nemail = ["team@example.com"]\napprise_connection = "hook"\n')
+    monkeypatch.setenv("RELCASCADE_CONFIG", str(tmp_path / "relcascade.toml"))
+    for name, connection in inbox.connections.items():
+        monkeypatch.setenv(f"AIRFLOW_CONN_{name.upper()}", connection)
+    for channel in ("email", "apprise"):
+        send(channel, "A day failed", "<b>{{ 1 + 1 }} caf\u00e9", {})
+    assert "&lt;b&gt;{{ 1 + 1 }} caf\u00e9" in inbox.mail[0]["message"]
+    assert (inbox.hooks[0]["title"], inbox.hooks[0]["message"]) == ("A day failed", "<b>{{ 1 + 1 }} caf\u00e9")
+    inbox.status = 500
+    with pytest.raises(RuntimeError, match="did not take"):
+        send("apprise", "A day failed", "Why", {})

@@ -109,7 +109,7 @@ def test_a_date_is_read_in_any_spelling_that_leaves_no_doubt(tmp_path, dates, mo
 
 
 def test_the_home_depot_file_reads_whole(pytestconfig):
-    from relcascade.config import load_settings
+    from relcascade.config.settings import load_settings
 
     settings = load_settings(pytestconfig.rootpath / "examples/homedepot/relcascade.toml")
     path = public_data("homedepot/labels.csv")

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 from pyspark.sql import functions as F
 
-from relcascade.config import Metrics
+from relcascade.config.running import Metrics
 from relcascade.marts.lists import graded_lists
 from relcascade.marts.ndcg import query_ndcg
 from tests.kit import public_data

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from relcascade.config import Metrics
+from relcascade.config.running import Metrics
 from relcascade.exchange.trec import read_qrels, read_run
 from relcascade.marts.dcg import grade_gains
 from relcascade.marts.ndcg import daily_ndcg, query_ndcg, with_audit

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from relcascade.config import Training
+from relcascade.config.stages import Training
 from relcascade.errors import UserError
 from relcascade.models.batching import batches, choose_device, training_batches
 

@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file
 from transformers import AutoModelForSequenceClassification
 
-from relcascade.config import Stage
+from relcascade.config.stages import Stage
 from relcascade.errors import UserError
 from relcascade.models import finetune as module
 from relcascade.models.finetune import finetune

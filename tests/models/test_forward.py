@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import AutoModelForSequenceClassification
 
-from relcascade.config import Stage
+from relcascade.config.stages import Stage
 from relcascade.errors import UserError
 from relcascade.models import forward
 from relcascade.models.batching import tree_batches

@@ -5,7 +5,7 @@ import pytest
 import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-from relcascade.config import Stage
+from relcascade.config.stages import Stage
 from relcascade.models.finetune import finetune
 from relcascade.models.scorer import Scorer
 from relcascade.models.tokens import PairTokenizer

@@ -1,6 +1,6 @@
 import pyarrow as pa
 
-from relcascade.config import Template
+from relcascade.config.data import Template
 from relcascade.models.text import normalize_query, product_text
 
 

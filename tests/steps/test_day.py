@@ -13,6 +13,7 @@ from relcascade.cascade.policy import Policy
 from relcascade.errors import UserError
 from relcascade.exchange.results import Format
 from relcascade.models.scorer import Scorer
+from relcascade.release import Releases
 from relcascade.steps.day import run_day
 from relcascade.steps.extract import extract
 from relcascade.steps.publish import publish
@@ -27,30 +28,25 @@ from tests.kit import WORDS, colour_examples
 FIRST, SECOND = date(2026, 1, 1), date(2026, 1, 2)
 QUERIES = WORDS[6:18]
 TITLES = {str(number): text for number, text in enumerate(colour_examples()["product_text"].unique()[:12])}
-TITLES |= {"twin": TITLES["0"], "long": "red " * 500, "nan": "poison"}
+TITLES |= {"twin": TITLES["0"], "long": "red " * 500, "nan": "poison", "raises": "crash"}
 
 
 def shown(day, queries):
-    products = [product for product in TITLES if product != "nan"]
+    products = [product for product in TITLES if product not in ("nan", "raises")]
     orders = {"a": products, "b": products[::-1]}
     return [(day, r, q, p, place) for r, order in orders.items() for q in queries for place, p in enumerate(order, 1)]
 
 
 BAD_ROWS = [(FIRST, "a", None, "0", 1), (FIRST, "a", "sofa", "unknown", 20), (FIRST, "a", "sofa", "nan", 21)]
+BAD_ROWS += [(FIRST, "a", "sofa", "raises", 22)]
+UNSCORABLE = [("sofa", "crash"), ("sofa", "poison")]
 LOG = shown(FIRST, QUERIES[:8]) + BAD_ROWS + shown(SECOND, QUERIES[4:])
 
 
 def inputs(queries):
-    return sorted({(query, title.strip()) for query in queries for title in TITLES.values() if title != "poison"})
-
-
-def snapshot(shop, day, *ignored):
-    """Each published table's rows of a day, in a form that compares exactly."""
-    frames = {table.name: shop.table(table, day=day) for table in published.PUBLISHED}
-    return {
-        name: sorted(frame.drop(columns=list(ignored), errors="ignore").astype(str).itertuples(index=False, name=None))
-        for name, frame in frames.items()
-    }
+    return sorted(
+        {(query, title.strip()) for query in queries for title in TITLES.values() if title not in ("poison", "crash")}
+    )
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +62,7 @@ def shop(new_shop):
 
 
 def test_each_model_sees_each_waiting_input_once_and_loads_once_a_worker(shop):
-    assert shop.first_seen["encoder"] == sorted([*inputs(QUERIES[:8]), ("sofa", "poison")])
+    assert shop.first_seen["encoder"] == sorted([*inputs(QUERIES[:8]), *UNSCORABLE])
     deferred = shop.table(DEFERRED_PAIRS, run_id=shop.first_run.run_id)
     for stage in ("middle", "large"):
         waiting = deferred[deferred["stage"] == stage]
@@ -105,7 +101,7 @@ def test_attribution_adds_up(shop):
         s: len(rows) for s, rows in shop.first_seen.items()
     }
     first = stages.loc["encoder"]
-    assert (first["pairs_in"], first["pairs_cached"], first["pairs_truncated"]) == (8 * 14 + 1, 8, 8)
+    assert (first["pairs_in"], first["pairs_cached"], first["pairs_truncated"]) == (8 * 14 + 2, 8, 8)
     assert first["cost"] == pytest.approx(0.1 * first["pairs_scored"])
     assert first["seconds"] > 0
     assert stages.loc["middle", "pairs_in"] == first["pairs_in"] - first["pairs_decided"]
@@ -113,20 +109,19 @@ def test_attribution_adds_up(shop):
 
 def test_bad_rows_are_set_aside_and_nan_is_never_cached(shop):
     rejected = shop.table(REJECTED_ROWS, run_id=shop.first_run.run_id)
-    expected = {"0": "blank_query", "unknown": "product_not_found", "nan": "unscorable"}
+    expected = {"0": "blank_query", "unknown": "product_not_found", "nan": "unscorable", "raises": "unscorable"}
     assert dict(zip(rejected["product_id"], rejected["reason"], strict=True)) == expected
     assert np.isfinite(np.stack(shop.table(STAGE_SCORES)["probabilities"])).all()
     summary = shop.table(published.PUBLISHED_DAYS, day=FIRST).iloc[0]
-    assert (summary["source_rows"], summary["rejected_rows"]) == (2 * 8 * 14 + 3, 3)
+    assert (summary["source_rows"], summary["rejected_rows"]) == (2 * 8 * 14 + 4, 4)
 
 
 def test_a_rerun_scores_nothing_again_and_gives_the_same_tables(shop):
-    of_the_run = ("run_id", "published_at", "pairs_scored", "pairs_cached", "seconds", "cost")
-    before = snapshot(shop, FIRST, *of_the_run)
+    before = shop.snapshot(FIRST)
     shop.seen()
     run = run_day(shop.warehouse, shop.live, FIRST)
-    assert all(rows == [("sofa", "poison")] for rows in shop.seen().values())
-    assert snapshot(shop, FIRST, *of_the_run) == before
+    assert all(rows == UNSCORABLE for rows in shop.seen().values())
+    assert shop.snapshot(FIRST) == before
     assert all(before.values())
     assert all(set(shop.table(table, day=FIRST)["run_id"]) == {run.run_id} for table in published.PUBLISHED)
     with pytest.raises(UserError, match="A newer run"):
@@ -142,24 +137,27 @@ def test_the_next_day_scores_only_unseen_inputs_and_a_new_model_version_misses_t
     seen = shop.seen()
     assert seen["encoder"] == inputs(QUERIES[8:])
     assert {query for query, _ in seen["large"]} <= set(QUERIES[8:])
-    run = run_day(shop.warehouse, changed, SECOND)
+    run = extract(shop.warehouse, changed, SECOND, new_run_id())
+    Releases(shop.settings.storage.releases).roll_back()
+    for stage in shop.models:
+        score_stage(shop.warehouse, shop.warehouse.run(SECOND, run.run_id), stage)
     counts = {stage: len(rows) for stage, rows in shop.seen().items()}
     assert counts == {"encoder": 0, "middle": 0, "large": len(shop.table(DECISIONS, run_id=run.run_id, stage="large"))}
 
 
 def test_a_failed_check_leaves_the_published_day_as_it_was(shop):
-    before = snapshot(shop, FIRST)
+    before = shop.snapshot(FIRST, ignored=())
     run = extract(shop.warehouse, shop.live, FIRST, new_run_id())
     decisions = shop.warehouse.read_run(DECISIONS, shop.first_run, stage="encoder").where("outcome = 'accepted'")
     damaged = decisions.union(decisions).replace(dict.fromkeys(range(5), 9), subset="grade")
     damaged = damaged.withColumn("confidence", F.lit(float("nan")).cast("float"))
     shop.warehouse.replace_run(DECISIONS, run, damaged, stage="encoder")
-    with pytest.raises(UserError, match="nothing was published"):
+    with pytest.raises(UserError, match="nothing new was published"):
         publish(shop.warehouse, run)
     checks = shop.table(QUALITY_CHECKS, run_id=run.run_id)
     failed = set(checks["check"][~checks["passed"]])
     assert failed >= {"unaccounted_rows", "grades_off_scale", "bad_probabilities", "repeated_keys_in_labels"}
-    assert snapshot(shop, FIRST) == before
+    assert shop.snapshot(FIRST, ignored=()) == before
 
 
 @pytest.mark.parametrize(

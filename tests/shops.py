@@ -1,14 +1,16 @@
+"""Fixtures for whole days: tiny models, and projects around them."""
+
 import json
 from datetime import UTC, datetime
 
 import pandas as pd
 import pytest
 
-from relcascade.config import Stage
+from relcascade.config.stages import Stage
 from relcascade.exchange.layouts import RatingFile
 from relcascade.exchange.ratings import read_ratings
-from relcascade.models.finetune import finetune
 from relcascade.steps.imports import import_ratings
+from relcascade.warehouse.published import PUBLISHED
 from tests.kit import add_release, colour_examples, make_settings, poison, tiny_model
 
 ARCHITECTURES = {"encoder": "bert", "middle": "gemma", "large": "llama"}
@@ -16,6 +18,8 @@ ARCHITECTURES = {"encoder": "bert", "middle": "gemma", "large": "llama"}
 
 @pytest.fixture(scope="session")
 def models(tmp_path_factory):
+    from relcascade.models.finetune import finetune
+
     folder = tmp_path_factory.mktemp("models")
     for name, architecture in ARCHITECTURES.items():
         stage = Stage(name=name, model=tiny_model(folder / architecture, architecture), max_length=32)
@@ -50,6 +54,14 @@ class Shop:
 
     def table(self, table, **where):
         return self.warehouse.read(table, **where).toArrow().to_pandas()
+
+    def snapshot(self, day, ignored=("run_id", "published_at", "pairs_scored", "pairs_cached", "seconds", "cost")):
+        """Each published table's rows of a day, in a form that compares exactly. By default, without the columns
+        that count the run's own work."""
+        frames = {
+            table.name: self.table(table, day=day).drop(columns=list(ignored), errors="ignore") for table in PUBLISHED
+        }
+        return {name: sorted(frame.astype(str).itertuples(index=False, name=None)) for name, frame in frames.items()}
 
     def seen(self):
         """By stage, the rows that reached its model since the last call. Also sets `loads`."""

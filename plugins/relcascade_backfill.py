@@ -1,0 +1,40 @@
+"""What the scheduler does for backfills: it keeps each on one release, and lets the daily run go first."""
+
+import re
+import sys
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from airflow.listeners import hookimpl
+from airflow.plugins_manager import AirflowPlugin
+from airflow.task.priority_strategy import PriorityWeightStrategy
+
+from relcascade.release import Releases
+from relcascade_settings import export_logins, project_settings
+
+
+class RecentDaysFirst(PriorityWeightStrategy):
+    """Left alone, the scheduler serves the oldest day first. Only the run's id is known at this point."""
+
+    def get_weight(self, ti: Any) -> int:
+        date = re.search(r"__(\d{4}-\d\d-\d\d)", ti.run_id or "")
+        is_old = date and date[1] < f"{datetime.now(UTC) - timedelta(days=1):%Y-%m-%d}"
+        return 1 if is_old or (ti.run_id or "").startswith("backfill") else 100
+
+
+@hookimpl
+def on_dag_run_running(dag_run: Any, msg: str) -> None:
+    """A task can't tell which backfill it belongs to, so the pin is made here, when the first run starts."""
+    if dag_run.dag_id != "relcascade_daily" or (backfill := dag_run.backfill) is None:
+        return
+    conf = backfill.dag_run_conf or {}
+    if not conf.get("release"):
+        export_logins()
+        backfill.dag_run_conf = conf = conf | {"release": Releases(project_settings().storage.releases).live_name()}
+    dag_run.conf = (dag_run.conf or {}) | {"release": conf["release"]}
+
+
+class Backfills(AirflowPlugin):
+    name = "relcascade"
+    listeners = [sys.modules[__name__]]
+    priority_weight_strategies = [RecentDaysFirst]

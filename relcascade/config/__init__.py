@@ -1,0 +1,1 @@
+"""The typed contents of `relcascade.toml`. docs/settings.md describes each key."""

@@ -1,0 +1,87 @@
+"""All the sections together, and reading them from their file."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field, ValidationError, model_validator
+
+from relcascade.config.data import Labels, Sources, Template
+from relcascade.config.running import Airflow, Alerts, Budget, Checks, Metrics, Scoring, Spark, Storage
+from relcascade.config.stages import PEOPLE, VOTE, Distillation, Routing, Stage
+from relcascade.errors import UserError
+from relcascade.scale import Scale
+from relcascade.section import Section
+
+FILE_NAME = "relcascade.toml"
+ENVIRONMENT_VARIABLE = "RELCASCADE_CONFIG"
+
+
+class Settings(Section):
+    sources: Sources
+    stages: tuple[Stage, ...] = Field(min_length=1, max_length=12)
+    scale: Scale = Scale()
+    template: Template = Template()
+    labels: Labels = Labels()
+    routing: Routing = Routing()
+    distillation: Distillation = Distillation()
+    scoring: Scoring = Scoring()
+    budget: Budget = Budget()
+    metrics: Metrics = Metrics()
+    checks: Checks = Checks()
+    alerts: Alerts = Alerts()
+    storage: Storage = Field({}, validate_default=True)
+    spark: Spark = Spark()
+    airflow: Airflow = Airflow()
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        names = [VOTE, PEOPLE, *(stage.name for stage in self.stages)]
+        if len(set(names)) < len(names):
+            raise ValueError(f"each stage needs a name of its own, other than '{VOTE}' and '{PEOPLE}'")
+        if self.metrics.defect_grade >= self.scale.size - 1:
+            raise ValueError("metrics.defect_grade must be below the scale's top grade")
+        if self.budget.top_k and self.budget.top_k < max(self.metrics.k):
+            raise ValueError("budget.top_k must be at least the largest of metrics.k, or NDCG would lack labels")
+        by_thresholds = self.routing.policy or any(stage.threshold is not None for stage in self.stages)
+        if self.routing.cost_budget and by_thresholds:
+            raise ValueError("routing.cost_budget chooses the policy itself: remove routing.policy and any threshold")
+        return self
+
+    def stage(self, name: str) -> Stage:
+        for stage in self.stages:
+            if stage.name == name:
+                return stage
+        known = ", ".join(stage.name for stage in self.stages)
+        raise UserError(f"The settings have no stage '{name}'. Their stages are: {known}.")
+
+
+def settings_path() -> Path:
+    return Path(os.environ.get(ENVIRONMENT_VARIABLE) or FILE_NAME).absolute()
+
+
+def load_settings(path: Path | None = None) -> Settings:
+    path = (path or settings_path()).absolute()
+    if not path.is_file():
+        raise UserError(f"There is no settings file at {path}. Run `relcascade init`, or set {ENVIRONMENT_VARIABLE}.")
+    try:
+        data = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return Settings.model_validate(data, context={"folder": path.parent})
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise UserError(f"{path} is not valid TOML: {error}") from error
+    except ValidationError as error:
+        raise UserError(f"{path} needs mending:\n{_describe(error)}") from error
+
+
+def _describe(error: ValidationError) -> str:
+    faults = error.errors()
+    # A list whose only item is faulty is also reported as too short, which would mislead.
+    faults = [f for f in faults if f["type"] != "too_short" or len(f["input"]) == f["ctx"]["actual_length"]]
+    lines = []
+    for fault in faults:
+        where = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in fault["loc"])
+        lines.append(f"  {where.lstrip('.') or 'top level'}: {fault['msg'].removeprefix('Value error, ')}")
+    return "\n".join(lines)

@@ -1,0 +1,106 @@
+"""Settings for the cascade: its stages, their training, and the routing between them."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
+
+from relcascade.config.values import Identifier, Share, SparkConf, beside_settings
+from relcascade.section import Section
+
+VOTE = "vote"
+PEOPLE = "people"
+
+Precision = Literal["float32", "bfloat16", "float16", "int8"]
+
+
+def _folder_or_name(model: str, info: ValidationInfo) -> str:
+    folder = beside_settings(model, info)
+    return folder if model.startswith((".", "~")) or Path(folder).is_dir() else model
+
+
+class Lora(Section):
+    r: PositiveInt = 16
+    alpha: PositiveInt = 16
+
+
+class Training(Section):
+    epochs: PositiveFloat = 1
+    batch_size: PositiveInt = 32
+    learning_rate: PositiveFloat | None = None
+    dropout: float = Field(0, ge=0, lt=1)
+    seed: int = Field(0, ge=0, lt=2**32)
+    checkpoint_steps: PositiveInt = 500
+    mixed_precision: bool = True
+    gradient_checkpointing: bool | None = None
+
+
+class Resources(Section):
+    gpus: Share = 0
+    tasks: PositiveInt | None = None
+    batch_tokens: PositiveInt | None = None
+    conf: SparkConf = {}
+
+
+class Stage(Section):
+    name: Identifier
+    model: Annotated[str, AfterValidator(_folder_or_name)]
+    layers: PositiveInt | tuple[PositiveInt, ...] | None = None
+    match_marks: bool = False
+    max_length: int = Field(128, ge=16)
+    precision: Precision | None = None
+    threshold: Share | None = None
+    lora: Lora = Lora()
+    training: Training = Training()
+    spark: Resources = Resources()
+
+    @field_validator("layers", mode="wrap")
+    @classmethod
+    def _layers_rise_from_the_first(cls, value: object, validate: ValidatorFunctionWrapHandler) -> object:
+        fault = ValueError("give a number of layers, or a rising list of them that starts with 1, such as [1, 4]")
+        try:
+            layers = validate(value)
+        except ValidationError:
+            raise fault from None
+        if isinstance(layers, tuple) and (layers[:1] != (1,) or list(layers) != sorted(set(layers))):
+            raise fault
+        return layers
+
+    @model_validator(mode="after")
+    def _int8_is_for_cpus(self) -> Self:
+        if self.precision == "int8" and self.spark.gpus:
+            raise ValueError("int8 runs on CPUs only: use bfloat16, or set spark.gpus to 0")
+        return self
+
+    @property
+    def kept_layers(self) -> list[int]:
+        """Counted from 0. Empty for the whole model."""
+        return [layer - 1 for layer in self.layers] if isinstance(self.layers, tuple) else list(range(self.layers or 0))
+
+    @property
+    def scoring_precision(self) -> Precision:
+        return self.precision or ("bfloat16" if self.spark.gpus else "float32")
+
+
+class Routing(Section):
+    """Without `policy` and without thresholds, the gain rule is tuned and certified."""
+
+    policy: Literal["paper_fixed", "paper_tuned"] | None = None
+    margin: float = Field(0.01, gt=0, lt=1)
+    cost_budget: PositiveFloat | None = None
+    confidence: float = Field(0.95, gt=0.5, lt=1)
+
+
+class Distillation(Section):
+    pairs: PositiveInt = 500_000
+    days: PositiveInt = 90

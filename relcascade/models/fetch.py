@@ -1,0 +1,30 @@
+"""Bringing a stage's weights from an object store to this host, once."""
+
+import logging
+import os
+import shutil
+from pathlib import Path
+
+from filelock import FileLock
+
+from relcascade.config.stages import Precision
+from relcascade.errors import UserError
+from relcascade.folders import Folder, is_url
+from relcascade.release import model_version
+
+
+def local_model(location: str, version: str, precision: Precision) -> Path:
+    if not is_url(location):
+        return Path(location)
+    home = Path(os.environ.get("RELCASCADE_CACHE") or Path.home() / ".cache" / "relcascade", version)
+    folder, draft = home / location.rsplit("/", 1)[1], home / ".fetching"
+    home.mkdir(parents=True, exist_ok=True)
+    with FileLock(home / ".lock"):  # The host's other workers wait, and then find it there.
+        if not folder.is_dir():
+            logging.getLogger(__name__).info("Fetching %s", location)
+            shutil.rmtree(draft, ignore_errors=True)
+            Folder(draft).copy_from(Folder(location))
+            if model_version(draft, precision) != version:
+                raise UserError(f"{location} is not as it was built. Restore it, or run `relcascade calibrate`.")
+            draft.rename(folder)
+    return folder

@@ -1,0 +1,40 @@
+"""Holding a day to its spending cap."""
+
+from datetime import UTC, datetime
+
+from pyspark.sql import DataFrame, Window
+from pyspark.sql import functions as F
+
+from relcascade.release import Release
+from relcascade.steps.scores import cache
+from relcascade.warehouse.run import Run
+from relcascade.warehouse.store import Warehouse
+from relcascade.warehouse.working import DECISIONS, RUNS
+
+
+def unaffordable(warehouse: Warehouse, run: Run, release: Release, index: int, pairs: DataFrame) -> DataFrame:
+    """Of the `pairs` that are bound for a stage, the `input_key`s that the cap leaves out: those with least traffic.
+
+    A cached score is free. Past the first stage, each input also holds back what it is likely to need further on,
+    or the middle of the cascade would spend it all.
+    """
+    onward = zip(release.stages[index:], release.reach[index:], strict=True)
+    each = sum(stage.relative_cost * reach / release.reach[index] for stage, reach in onward)
+    left = (warehouse.settings.budget.max_cost or 0) - _spent(warehouse, run, release, index)
+    affordable = int(left / (each if index else release.stages[0].relative_cost) + 1e-9)
+    # This run's own scores are not free, so that a retry draws the same line.
+    free = cache(warehouse, release.stages[index].model_version, datetime.now(UTC)).where(F.col("run_id") != run.run_id)
+    inputs = pairs.groupBy("input_key").agg(F.sum("impressions").alias("traffic"), F.min("best_position").alias("top"))
+    place = F.row_number().over(Window.orderBy(F.desc("traffic"), "top", "input_key"))
+    inputs = inputs.join(free, "input_key", "left_anti").withColumn("place", place)
+    return inputs.where(F.col("place") > affordable).select("input_key")
+
+
+def _spent(warehouse: Warehouse, run: Run, release: Release, index: int) -> float:
+    """By this run before that stage, and by the day's other runs of the release: a rerun gets no second allowance."""
+    others = warehouse.read(RUNS, day=run.day, release=run.release).where(F.col("run_id") != run.run_id)
+    earlier = (F.col("run_id") == run.run_id) & F.col("stage").isin(release.stage_names[:index])
+    counted = earlier | F.col("run_id").isin([run_id for (run_id,) in others.select("run_id").collect()])
+    scored = warehouse.read(DECISIONS, day=run.day, cached=False).where(counted).groupBy("stage").count()
+    counts = dict(map(tuple, scored.collect()))
+    return sum(counts.get(stage.name, 0) * stage.relative_cost for stage in release.stages)

@@ -1,0 +1,86 @@
+"""Dropping what no run or reader can need, and compacting the rest."""
+
+import logging
+from datetime import UTC, datetime, timedelta
+
+from pyspark.sql import functions as F
+
+from relcascade.release import Releases
+from relcascade.warehouse.lasting import HUMAN_LABELS, STAGE_SCORES
+from relcascade.warehouse.published import PUBLISHED, PUBLISHED_DAYS
+from relcascade.warehouse.run import run_id_at
+from relcascade.warehouse.store import TABLES, Warehouse
+from relcascade.warehouse.table import Table
+from relcascade.warehouse.working import DECISIONS, DEFERRED_PAIRS, RUNS, WORKING
+
+log = logging.getLogger(__name__)
+
+_RELEASES_KEPT_WARM = 3
+
+
+def maintain(warehouse: Warehouse, cutoff: datetime | None = None) -> None:
+    """Leaves alone all that was written or in use since `cutoff`: by default, `storage.keep_days` ago."""
+    storage = warehouse.settings.storage
+    cutoff = cutoff or datetime.now(UTC) - timedelta(days=storage.keep_days)
+    _drop_scores(warehouse, cutoff)
+    _drop_working_rows(warehouse, cutoff)
+    Releases(storage.releases).drop_shared(cutoff)
+    for table in [table for table in TABLES if table is not HUMAN_LABELS]:
+        if not warehouse.metadata(table, "snapshots").isEmpty():
+            _tidy(warehouse, table, cutoff)
+
+
+def _drop_working_rows(warehouse: Warehouse, cutoff: datetime) -> None:
+    """A run that a newer one has published over can never publish. Any other unpublished run still may."""
+    live = warehouse.read(PUBLISHED_DAYS).where(F.col("published_at") < F.lit(cutoff))
+    live = live.select("day", F.col("run_id").alias("live"))
+    for table in WORKING:
+        # Of a published run, the lists and pairs stay: comparisons, audits and exports read them.
+        spent = "run_id <= live" if table in (DECISIONS, DEFERRED_PAIRS) else "run_id < live"
+        runs = warehouse.metadata(table, "partitions").select("partition.day", "partition.run_id").distinct()
+        if old := [run_id for (run_id,) in runs.join(live, "day", "inner").where(spent).select("run_id").collect()]:
+            warehouse.drop_partitions(table, F.col("run_id").isin(old))
+            log.info("%s: dropped %d runs", table.name, len(old))
+
+
+def _drop_scores(warehouse: Warehouse, cutoff: datetime) -> None:
+    releases = Releases(warehouse.settings.storage.releases)
+    pinned = warehouse.read(RUNS).where(F.col("run_id") >= run_id_at(cutoff)).select("release").distinct().collect()
+    wanted = {*releases.promoted()[-_RELEASES_KEPT_WARM:], *(name for (name,) in pinned)}
+    # Loading a damaged release raises: without its manifest, any scores could be its own.
+    kept = [*map(releases.load, wanted), *(each for each in releases.readable() if each.built_at >= cutoff)]
+    in_use = {stage.model_version for release in kept for stage in release.ladder}
+    latest = warehouse.read(STAGE_SCORES).groupBy("model_version").agg(F.max("scored_at") < F.lit(cutoff))
+    if retired := [version for version, is_old in latest.collect() if is_old and version not in in_use]:
+        warehouse.drop_partitions(STAGE_SCORES, F.col("model_version").isin(retired))
+        log.info("stage_scores: dropped %d retired models", len(retired))
+    expired = cutoff.astimezone(UTC) - timedelta(days=warehouse.settings.scoring.cache_days)
+    too_old = F.col("scored_at") < F.lit(datetime(expired.year, expired.month, 1, tzinfo=UTC))
+    if not warehouse.read(STAGE_SCORES).where(too_old).isEmpty():
+        warehouse.drop_partitions(STAGE_SCORES, too_old)
+
+
+def _tidy(warehouse: Warehouse, table: Table, cutoff: datetime) -> None:
+    # The snapshot that was current at the cutoff stays, since a reader may have opened it later.
+    history = warehouse.metadata(table, "history").where(F.col("made_current_at") < F.lit(cutoff))
+    (oldest_kept,) = history.agg(F.unix_millis(F.max("made_current_at"))).collect()[0]
+    if oldest_kept and not _is_half_published(warehouse, table):
+        warehouse.call(
+            "expire_snapshots", table, f"older_than => timestamp_millis({oldest_kept}), stream_results => true"
+        )
+    # A file of a write in progress looks like an orphan, so Iceberg demands an age of a day.
+    before = min(cutoff, datetime.now(UTC) - timedelta(days=2)).timestamp()
+    warehouse.call(
+        "remove_orphan_files", table, f"older_than => timestamp_seconds({before:.0f}), prefix_listing => true"
+    )
+    options = "map('partial-progress.enabled', 'true', 'delete-file-threshold', '1')"
+    compacted = warehouse.call("rewrite_data_files", table, f"options => {options}")[0]
+    log.info("%s: compacted %d files into %d", table.name, *compacted[:2])
+
+
+def _is_half_published(warehouse: Warehouse, table: Table) -> bool:
+    """Then only an old snapshot holds the day that is live."""
+    if table not in PUBLISHED:
+        return False
+    live = warehouse.read(PUBLISHED_DAYS).select("day", F.col("run_id").alias("live"))
+    return not warehouse.read(table).join(live, "day", "inner").where("run_id != live").isEmpty()
