@@ -76,9 +76,9 @@ def _log(queries: list[_Query], catalogue: list[_Product], rng: random.Random) -
             items = _candidates(query, catalogue, random.Random(query.text), each=3)
             views = int(rng.paretovariate(1) * 5)
             for ranker, noise in _RANKER_NOISE.items():
-                ranked = sorted(items, key=lambda item: rng.gauss(_true_grade(query, item), noise), reverse=True)
-                rows += [(day, ranker, query.text, item.id, rank, views) for rank, item in enumerate(ranked[:12], 1)]
-    return pd.DataFrame(rows, columns=["day", "ranker", "query", "product_id", "position", "impressions"])
+                scored = sorted(((rng.gauss(_true_grade(query, item), noise), item.id) for item in items), reverse=True)
+                rows += [(day, ranker, query.text, rank, views, *each) for rank, each in enumerate(scored[:12], 1)]
+    return pd.DataFrame(rows, columns=["day", "ranker", "query", "position", "impressions", "score", "product_id"])
 
 
 def write_shop(folder: Path, rated_queries: int = 600, logged_queries: int = 120) -> None:

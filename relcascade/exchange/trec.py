@@ -50,7 +50,8 @@ def _lines(path: Path, encoding: str | None) -> dict[int, str]:
     return {number: line for number, line in lines if line.strip()}
 
 
-def _read(path: Path, fields: list[str], topics: Path | None, encoding: str | None) -> pd.DataFrame:
+def read_qrels(path: Path, topics: Path | None, encoding: str | None) -> pd.DataFrame:
+    fields = ["topic", "iteration", "document", "grade"]
     rows = {number: line.split() for number, line in _lines(path, encoding).items()}
     for number, row in rows.items():
         if len(row) != len(fields):
@@ -63,21 +64,4 @@ def _read(path: Path, fields: list[str], topics: Path | None, encoding: str | No
     frame = pd.DataFrame(list(rows.values()), index=list(rows), columns=fields, dtype=object)
     if len(unknown := frame["topic"][~frame["topic"].isin(texts)]):
         raise UserError(f"{topics} lacks the topic {unknown.iloc[0]!r} of line {unknown.index[0]} in {path}. Add it.")
-    return frame.assign(query=frame["topic"].map(texts), product_id=frame["document"].map(unquote))
-
-
-def read_qrels(path: Path, topics: Path | None, encoding: str | None) -> pd.DataFrame:
-    return _read(path, ["topic", "iteration", "document", "grade"], topics, encoding)[["query", "product_id", "grade"]]
-
-
-def read_run(path: Path, topics: Path | None, encoding: str | None) -> pd.DataFrame:
-    """As a search log. Like trec_eval, it orders by score and then by descending id, whatever the ranks say."""
-    frame = _read(path, ["topic", "Q0", "document", "rank", "score", "ranker"], topics, encoding)
-    scores = pd.to_numeric(frame["score"], errors="coerce")
-    if scores.isna().any():
-        raise UserError(f"The score in line {scores.isna().idxmax()} of {path} is not a number. Mend it.")
-    frame = frame.assign(score=scores.astype(float)).sort_values(["score", "document"], ascending=False)
-    frame = frame.assign(
-        position=frame.groupby(["ranker", "topic"]).cumcount() + 1, ranker=frame["ranker"].map(unquote)
-    )
-    return frame.sort_index()[["ranker", "query", "product_id", "position", "score"]]
+    return frame[["grade"]].assign(query=frame["topic"].map(texts), product_id=frame["document"].map(unquote))

@@ -13,6 +13,7 @@ from relcascade.config.data import Source, Template
 from relcascade.config.settings import Settings
 from relcascade.errors import UserError
 from relcascade.section import suggestion
+from relcascade.warehouse.trec_run import read_trec_run
 
 
 class _Reader:
@@ -22,7 +23,9 @@ class _Reader:
         self._setting = f"sources.{name}"
         self._day_format = source.day_format
         try:
-            if source.path:
+            if source.path and source.format == "trec":
+                self.frame = read_trec_run(spark, source)
+            elif source.path:
                 self.frame = spark.read.format(source.format).options(**source.options).load(source.path)
             else:
                 self.frame = spark.sql(source.sql) if source.sql else spark.table(source.table or "")

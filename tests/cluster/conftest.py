@@ -60,7 +60,7 @@ class Cluster:
 
     def here(self, text):
         """With loopback addresses and this machine's folders in the place of the containers'."""
-        text = re.sub(r"\b(postgres|store|api-server|spark-master)(?=:\d|$)", "127.0.0.1", text)
+        text = re.sub(r"\b(postgres|store|api-server|spark-master)(?=:\d)|^spark-master$", "127.0.0.1", text)
         text = re.sub(r"(^|(?<=\d:))\d{4}\b", lambda port: str(self.ports.get(int(port[0])) or free_port()), text)
         places = {"/opt/relcascade": ROOT, "/project": self.project, "/state": self.folder / "state"}
         return re.sub("|".join(places), lambda path: str(places[path[0]]), text)

@@ -1,5 +1,6 @@
 import itertools
 import math
+import shutil
 
 import ir_measures
 import numpy as np
@@ -8,10 +9,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from relcascade.config.data import Source
 from relcascade.config.running import Metrics
-from relcascade.exchange.trec import read_qrels, read_run
+from relcascade.exchange.trec import read_qrels
 from relcascade.marts.dcg import grade_gains
 from relcascade.marts.ndcg import daily_ndcg, query_ndcg, with_audit
+from relcascade.warehouse.trec_run import read_trec_run
 from tests.kit import public_data
 from tests.marts.days import GAINS, home_depot, lists_of, random_day
 
@@ -49,9 +52,10 @@ def test_ndcg_equals_ir_measures_on_all_of_wands(spark):
 
 
 def test_linear_ndcg_equals_the_output_of_trec_eval(spark, tmp_path):
-    folder, topics = public_data("trec_eval"), tmp_path / "topics"
+    folder, topics = public_data("trec_eval"), tmp_path / "run.topics"
     topics.write_text("301\t301\n302\t302\n303\t303\n")
-    run = read_run(folder / "results.test", topics, None).sort_values("position")
+    source = Source(path=shutil.copy(folder / "results.test", str(tmp_path / "run")), options={"day": "2026-01-01"})
+    run = read_trec_run(spark, source).toPandas().sort_values("position")
     qrels = read_qrels(folder / "qrels.rel_level", topics, None)
     grades = {(row.query, row.product_id): max(int(row.grade), 0) for row in qrels.itertuples()}
     shown = {("run", query): list(products) for query, products in run.groupby("query")["product_id"]}

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from relcascade.config.data import Source
 from relcascade.errors import UserError
 from relcascade.exchange.sheets import KEY, Draw
 from relcascade.report import answers
@@ -27,6 +28,7 @@ from relcascade.warehouse import published
 from relcascade.warehouse.lasting import HUMAN_LABELS
 from relcascade.warehouse.run import Run, new_run_id
 from relcascade.warehouse.store import TABLES
+from relcascade.warehouse.trec_run import read_trec_run
 from tests.kit import WORDS
 
 FIRST, SECOND = date(2026, 1, 1), date(2026, 1, 2)
@@ -120,6 +122,9 @@ def test_exports_feed_ir_measures_and_lightgbm(shop, period, tmp_path):
     ours = shop.table(published.QUERY_NDCG, day=SECOND, ranker="plain", k=3).fillna(0)
     assert len(qrels) == len(QUERIES) * len(TITLES)
     np.testing.assert_allclose(ours["query"].map(theirs), ours["ndcg"])
+    back = read_trec_run(shop.warehouse.spark, Source(path=str(tmp_path / "a.run"), options={"day": "2026-01-02"}))
+    shown = {row[1:5] for row in shop.log if row[:2] == (SECOND, "plain")}
+    assert set(back.select("ranker", "query", "product_id", "position").collect()) == shown
     export.export_labels(period, "parquet", tmp_path / "a.parquet", None, None)
     rows = pd.read_parquet(tmp_path / "a.parquet")
     assert len(rows) == len(qrels)
