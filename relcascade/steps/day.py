@@ -1,5 +1,7 @@
 """A whole day in one process."""
 
+import logging
+import time
 from datetime import date
 
 from relcascade.release import Release
@@ -9,10 +11,17 @@ from relcascade.steps.stage import score_stage
 from relcascade.warehouse.run import Run, new_run_id
 from relcascade.warehouse.store import Warehouse
 
+log = logging.getLogger(__name__)
+
 
 def run_day(warehouse: Warehouse, release: Release, day: date) -> Run:
+    start = time.perf_counter()
     run = extract(warehouse, release, day, new_run_id())
+    extracted = time.perf_counter()
     for stage in release.stage_names:
         score_stage(warehouse, run, stage)
+    scored = time.perf_counter()
     publish(warehouse, run)
+    seconds = extracted - start, scored - extracted, time.perf_counter() - scored
+    log.info("Extract took %.0f s, the stages %.0f s, and publishing %.0f s", *seconds)
     return run
