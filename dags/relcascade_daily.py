@@ -6,7 +6,7 @@ from airflow.sdk import DAG, Asset, CronDataIntervalTimetable, Param, chain
 
 from relcascade.warehouse.lasting import QUALITY_CHECKS
 from relcascade.warehouse.published import PUBLISHED
-from relcascade_alerts import alert_tasks, deadline
+from relcascade_alerts import alert_tasks, deadlines
 from relcascade_backfill import RecentDaysFirst
 from relcascade_daily_tasks import DayJob, SourceSensor
 from relcascade_retry import RETRIES
@@ -27,7 +27,7 @@ with DAG(
         "release": Param(None, type=["null", "string"], description="Pins this one in place of the live one."),
     },
     default_args=RETRIES | {"weight_rule": RecentDaysFirst()},
-    deadline=deadline(settings),
+    deadline=deadlines(settings),
     tags=["relcascade"],
 ) as dag:
     chain(

@@ -14,7 +14,7 @@ from airflow.sdk.exceptions import AirflowSensorTimeout
 
 from relcascade.config.settings import Settings
 from relcascade.errors import UserError
-from relcascade_day import complete_at, run_day
+from relcascade_day import complete_at, day_of, run_day
 from relcascade_settings import project_settings
 
 _KEY = "findings"
@@ -34,7 +34,7 @@ def findings_file(context: Context) -> Iterator[Path]:
             raise
         finally:
             if path.exists() and (text := path.read_text(encoding="utf-8").strip()):
-                context["ti"].xcom_push(_KEY, text[:_LONGEST])
+                context["ti"].xcom_push(_KEY, text[-_LONGEST:])  # An error comes last.
 
 
 def send(channel: str, subject: str, body: str, context: Any) -> None:
@@ -86,22 +86,22 @@ def alert_tasks(settings: Settings) -> list[Any]:
     return [Alert(task_id=f"alert_{name}", channel=name).as_teardown() for name in settings.alerts.connections]
 
 
-def missed_deadline(context: Mapping[str, Any]) -> None:
+def missed_deadline(channel: str, context: Mapping[str, Any]) -> None:
+    """Airflow calls this for a run that has failed too, though that one has sent its alert."""
     run = context["dag_run"]
-    if run["run_type"] != "backfill":
+    if run["run_type"] != "backfill" and run["state"] in ("queued", "running"):
+        times = (run[name] and datetime.fromisoformat(run[name]) for name in ("logical_date", "run_after"))
         body = (
             f"The run {run['dag_run_id']} has not finished, and its deadline has passed. See in Airflow which task "
             "it is in: a wait for the source, a wait for GPUs, or a stage that runs long."
         )
-        for channel in project_settings().alerts.connections:
-            send(channel, f"{run['dag_id']} is late", body, {})
+        send(channel, f"{run['dag_id']} for {day_of((run['conf'] or {}).get('day'), *times)} is late", body, {})
 
 
-def deadline(settings: Settings) -> DeadlineAlert | None:
+def deadlines(settings: Settings) -> list[DeadlineAlert] | None:
     """A run that hangs never reaches its alert tasks, so the scheduler watches the clock."""
-    if not settings.alerts.connections:
-        return None
     today = datetime.now(UTC).date()
     until_due = complete_at(today - timedelta(days=1), settings) - datetime.combine(today, time(), UTC)
     interval = max(until_due, timedelta()) + timedelta(hours=settings.checks.max_hours_to_publish)
-    return DeadlineAlert(DeadlineReference.DAGRUN_QUEUED_AT, interval, SyncCallback(missed_deadline))
+    calls = [SyncCallback(missed_deadline, {"channel": channel}) for channel in settings.alerts.connections]
+    return [DeadlineAlert(DeadlineReference.DAGRUN_QUEUED_AT, interval, call) for call in calls] or None

@@ -10,7 +10,7 @@ from airflow.plugins_manager import AirflowPlugin
 from airflow.task.priority_strategy import PriorityWeightStrategy
 
 from relcascade.release import Releases
-from relcascade_settings import export_logins, project_settings
+from relcascade_settings import logins, project_settings
 
 
 class RecentDaysFirst(PriorityWeightStrategy):
@@ -29,8 +29,8 @@ def on_dag_run_running(dag_run: Any, msg: str) -> None:
         return
     conf = backfill.dag_run_conf or {}
     if not conf.get("release"):
-        export_logins()
-        backfill.dag_run_conf = conf = conf | {"release": Releases(project_settings().storage.releases).live_name()}
+        with logins():
+            backfill.dag_run_conf = conf = conf | {"release": Releases(project_settings().storage.releases).live_name()}
     dag_run.conf = (dag_run.conf or {}) | {"release": conf["release"]}
 
 

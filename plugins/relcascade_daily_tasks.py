@@ -15,7 +15,7 @@ from relcascade.warehouse.run import new_run_id
 from relcascade_alerts import findings_file
 from relcascade_day import complete_at, run_day
 from relcascade_retry import exit_code
-from relcascade_settings import export_logins, project_settings
+from relcascade_settings import logins, project_settings
 from relcascade_spark import CONNECTION, SparkJob, spark_submit, submission
 
 
@@ -23,8 +23,7 @@ class SourceSensor(BaseSensorOperator):
     """Waits until the day is over and the source holds rows for it. Only Spark can read every source."""
 
     def execute(self, context: Context) -> None:
-        with findings_file(context) as self._findings:
-            export_logins()
+        with findings_file(context) as self._findings, logins():
             super().execute(context)
 
     def poke(self, context: Context) -> bool:
@@ -37,9 +36,11 @@ class SourceSensor(BaseSensorOperator):
         try:
             hook.submit(str(JOBS / "wait.py"))
         except AirflowException as error:
-            if exit_code(error) == EXIT_NOT_READY:
-                return False
-            raise
+            if exit_code(error) != EXIT_NOT_READY:
+                raise
+            if context["dag_run"].run_type == "backfill":  # Waiting for a past day would hold up all the others.
+                raise UserError(f"[sources.results] has no rows for {day}.") from error
+            return False
         return True
 
 

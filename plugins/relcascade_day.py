@@ -9,14 +9,17 @@ from relcascade.config.settings import Settings
 
 
 def run_day(context: Context) -> date:
+    return day_of(context["params"].get("day"), context["dag_run"].logical_date, context["dag_run"].run_after)
+
+
+def day_of(chosen: str | None, logical_date: datetime | None, run_after: datetime) -> date:
     """The `day` parameter; or the logical date; or, for a manual run with neither, the day before it.
 
     The data interval is no guide: a manual run's ignores its logical date.
     """
-    if chosen := context["params"].get("day"):
+    if chosen:
         return date.fromisoformat(chosen)
-    run = context["dag_run"]
-    return (run.logical_date or run.run_after - timedelta(days=1)).astimezone(UTC).date()
+    return (logical_date or run_after - timedelta(days=1)).astimezone(UTC).date()
 
 
 def complete_at(day: date, settings: Settings) -> datetime:

@@ -1,7 +1,8 @@
 """The project's settings, and the secrets that Airflow keeps for it."""
 
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from airflow.sdk import Connection
@@ -23,9 +24,17 @@ def project_settings() -> Settings:
     return load_settings()
 
 
-def export_logins() -> None:
-    """Into the task's own environment, which its job inherits. The hook would put `env_vars` on a command line."""
-    for name, variables in _LOGINS.items():
-        with suppress(AirflowNotFoundException):
-            connection = Connection.get(name)
-            os.environ.update(zip(variables, (connection.login or "", connection.password or ""), strict=True))
+@contextmanager
+def logins() -> Iterator[None]:
+    """In this process's environment, which a job inherits. The hook would put `env_vars` on a command line."""
+    before = {name: os.environ.get(name) for names in _LOGINS.values() for name in names}
+    try:
+        for connection_id, names in _LOGINS.items():
+            with suppress(AirflowNotFoundException):
+                connection = Connection.get(connection_id)
+                os.environ.update(zip(names, (connection.login or "", connection.password or ""), strict=True))
+        yield
+    finally:
+        for name, value in before.items():
+            os.environ.pop(name, None)
+            os.environ.update({} if value is None else {name: value})

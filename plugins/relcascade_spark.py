@@ -13,9 +13,9 @@ from airflow.sdk import Connection, Context
 from airflow.sdk.exceptions import AirflowNotFoundException
 
 from relcascade.config.settings import settings_path
-from relcascade.warehouse.launch import JOBS, launch_conf, launch_environment, require_java
+from relcascade.warehouse.launch import JOBS, gpu_turn, launch_conf, launch_environment, require_java
 from relcascade_alerts import findings_file
-from relcascade_settings import export_logins, project_settings
+from relcascade_settings import logins, project_settings
 
 CONNECTION = "relcascade_spark"
 
@@ -25,16 +25,20 @@ def spark_submit() -> str | None:
     return shutil.which("spark-submit", path=os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]))
 
 
+def _master() -> str:
+    try:
+        return Connection.get(CONNECTION).host or ""
+    except AirflowNotFoundException:
+        # Given no connection, the hook would silently submit to YARN.
+        master = project_settings().spark.master
+        os.environ[f"AIRFLOW_CONN_{CONNECTION.upper()}"] = json.dumps({"conn_type": "spark", "host": master})
+        return master
+
+
 def submission(findings: Path, arguments: Sequence[str], stages: Sequence[str] = ()) -> dict[str, Any]:
     """The `conf`, `env_vars` and `application_args` of a job that scores `stages`."""
     require_java()
-    settings = project_settings()
-    try:
-        master = Connection.get(CONNECTION).host or ""
-    except AirflowNotFoundException:
-        # Given no connection, the hook would silently submit to YARN.
-        master = settings.spark.master
-        os.environ[f"AIRFLOW_CONN_{CONNECTION.upper()}"] = json.dumps({"conn_type": "spark", "host": master})
+    settings, master = project_settings(), _master()
     return {
         "conf": launch_conf(settings, master, [settings.stage(name) for name in stages]),
         "env_vars": launch_environment(master),
@@ -56,11 +60,11 @@ class SparkJob(SparkSubmitOperator):
         self.scores = scores
 
     def execute(self, context: Context) -> None:
-        with findings_file(context) as findings:
-            export_logins()
+        with findings_file(context) as findings, logins():
             self.run_job(context, findings)
 
     def run_job(self, context: Context, findings: Path) -> None:
         for name, value in submission(findings, self.application_args or (), self.scores).items():
             setattr(self, name, value)
-        super().execute(context)
+        with gpu_turn(_master(), [project_settings().stage(name) for name in self.scores]):
+            super().execute(context)

@@ -61,7 +61,9 @@ def accept(
 
     with open_warehouse(load_settings()) as warehouse:
         step.accept(warehouse, day, checks, reason)
-    print(f"Recorded. If {day} is not published, clear its failed task in Airflow, or: relcascade run --day {day}")
+    print(
+        f"Recorded. If {day} is not published, clear the failed task and those after it, or: relcascade run --day {day}"
+    )
 
 
 def sql(

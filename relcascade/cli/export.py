@@ -1,13 +1,19 @@
 """Commands that write files for other tools, and for raters."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import date
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option, Typer
 
 from relcascade.cli.options import From, To, open_period
+from relcascade.errors import UserError
+
+if TYPE_CHECKING:
+    from relcascade.steps.period import Period
 
 Output = Annotated[Path, Option(help="The file to write.")]
 Sheet = Annotated[Path, Option(help="A .csv file, or a .json file of Label Studio tasks.")]
@@ -29,6 +35,25 @@ class Split(StrEnum):
     test = "test"
 
 
+@contextmanager
+def _writing(output: Path, first: date | None, last: date | None, *suffixes: str) -> Iterator["Period"]:
+    from relcascade.exchange.output import require_writable
+
+    require_writable(output, *suffixes)
+    with open_period(first, last) as period:
+        yield period
+    print(f"Wrote {output}, from {period}.")
+
+
+@contextmanager
+def _writing_sheet(output: Path, first: date | None, last: date | None) -> Iterator["Period"]:
+    if output.exists():
+        raise UserError(f"{output} exists, and may hold people's grades. Remove it, or give another name.")
+    with _writing(output, first, last, ".csv", ".json") as period:
+        yield period
+    print(f"A grade is {period.warehouse.settings.scale.describe()}. Bring them back with `relcascade import`.")
+
+
 def _labels_command(format: str) -> Callable[..., None]:
     def command(
         output: Output,
@@ -37,13 +62,10 @@ def _labels_command(format: str) -> Callable[..., None]:
         split: Annotated[Split | None, Option(help="Default: all three.")] = None,
         locale: Annotated[str | None, Option(help="Only this one.")] = None,
     ) -> None:
-        from relcascade.exchange.output import require_writable
         from relcascade.steps.export import export_labels
 
-        require_writable(output)
-        with open_period(first, last) as period:
+        with _writing(output, first, last) as period:
             export_labels(period, format, output, split and split.value, locale)
-        print(f"Wrote {output}, from {period}.")
 
     return command
 
@@ -55,13 +77,10 @@ for _format, _help in _LABEL_FORMATS.items():
 @app.command()
 def run(ranker: Annotated[str, Option()], output: Output, first: From = None, last: To = None) -> None:
     """A ranker's latest lists as a TREC run, with a file of topics beside it."""
-    from relcascade.exchange.output import require_writable
     from relcascade.steps.export import export_run
 
-    require_writable(output)
-    with open_period(first, last) as period:
+    with _writing(output, first, last) as period:
         export_run(period, ranker, output)
-    print(f"Wrote {output}, from {period}.")
 
 
 @app.command()
@@ -73,13 +92,10 @@ def audit(
     seed: Annotated[int, Option(help="Another seed gives another draw.")] = 0,
 ) -> None:
     """Random whole queries for people to grade, without the model's grades."""
-    from relcascade.exchange.output import require_writable
     from relcascade.steps.export import export_audit
 
-    require_writable(output, ".csv", ".json")
-    with open_period(first, last) as period:
+    with _writing_sheet(output, first, last) as period:
         export_audit(period, queries, seed, output)
-    print(f"Wrote {output}, from {period}. {_next_step(period.warehouse.settings.scale.describe())}")
 
 
 @app.command()
@@ -91,14 +107,7 @@ def review(
     below: Annotated[float, Option(min=0, max=1, help="A label is unsure below this confidence.")] = 0.7,
 ) -> None:
     """The unsure pairs with most traffic. People's grades for them become overrides."""
-    from relcascade.exchange.output import require_writable
     from relcascade.steps.export import export_review
 
-    require_writable(output, ".csv", ".json")
-    with open_period(first, last) as period:
+    with _writing_sheet(output, first, last) as period:
         export_review(period, pairs, below, output)
-    print(f"Wrote {output}, from {period}. {_next_step(period.warehouse.settings.scale.describe())}")
-
-
-def _next_step(grades: str) -> str:
-    return f"A grade is {grades}. Bring them back with `relcascade import`."

@@ -47,6 +47,9 @@ def import_labels(
     queries: Annotated[Path | None, Option(help="The queries' text, where FILE has only their ids.")] = None,
     locale: Annotated[str | None, Option(help="The locale of every row.")] = None,
     encoding: Encoding = None,
+    skip_unknown: Annotated[
+        bool, Option("--skip-unknown", help="Leave out products that have no title anywhere.")
+    ] = False,
     undo: Annotated[bool, Option("--undo", help="Remove the latest import of FILE, or the one with that id.")] = False,
 ) -> None:
     """Load people's ratings: for training, as an audit, or as overrides."""
@@ -65,7 +68,7 @@ def import_labels(
         return
     draw = Draw((purpose or Purpose.train).value, first, last) if purpose or first or last else None
     mappings = _mapping(column, "--column"), _mapping(grade, "--grade")
-    source = RatingFile(file, layout, encoding, *mappings, queries, locale, draw)
+    source = RatingFile(file, layout, encoding, *mappings, queries, locale, draw, skip_unknown)
     import_id, ratings = read_ratings(source, settings, datetime.now(UTC))
     with open_warehouse(settings) as warehouse:
         added = import_ratings(warehouse, source, import_id, ratings)

@@ -16,7 +16,7 @@ class Preset(StrEnum):
 
 
 def init(
-    folder: Annotated[Path, Argument(help="The project's folder.", file_okay=False)] = Path(),
+    folder: Annotated[Path | None, Argument(help="The project's folder. Default: this one.", file_okay=False)] = None,
     preset: Annotated[
         Preset, Option(help="small: three encoders for CPUs. paper: DeBERTa, Gemma and Llama, for GPUs.")
     ] = Preset.small,
@@ -25,11 +25,13 @@ def init(
     ] = False,
 ) -> None:
     """Write a commented relcascade.toml."""
-    from relcascade.config.settings import FILE_NAME
+    from relcascade.config.settings import FILE_NAME, load_settings, settings_path
 
-    path = folder / FILE_NAME
-    if not path.exists():
-        folder.mkdir(parents=True, exist_ok=True)
+    path = (folder or Path()) / FILE_NAME
+    if airflow and folder is None:  # In the wrong folder, a new template must not take over a working Airflow.
+        load_settings(path := settings_path())
+    elif not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
         presets = files("relcascade.cli") / "presets"
         path.write_bytes(b"".join((presets / f"{name}.toml").read_bytes() for name in ("common", preset)))
         print(f"Wrote {path}. Name your tables and columns in it, then run `relcascade import FILE`.")

@@ -18,6 +18,7 @@ Judgment = Literal[
     "markup_rise",
     "title_length_shift",
     "truncated_share",
+    "over_budget_share",
     "capped_share",
     "grade_mix_shift",
     "exit_share_shift",
@@ -58,6 +59,7 @@ class Checks(Section):
     max_title_length_shift: NonNegativeFloat = 0.15
     max_unscored_share: Share = 0.01
     max_truncated_share: Share = 0.2
+    max_over_budget_share: Share = 0
     max_capped_share: Share = 0
     max_grade_mix_shift: Share = 0.1
     max_exit_share_shift: Share = 0.1

@@ -38,12 +38,15 @@ def _require_readable(path: Path) -> None:
         raise UserError(f"{path} is over the limit of {MAX_BYTES // 2**30} GiB. Split it into several files.")
 
 
-def has_column(path: Path, name: str, encoding: str | None) -> bool:
-    """False too for a file that can't be read. Reading it says why."""
+def top_cells(path: Path, encoding: str | None) -> set[str]:
+    """All that could be a column's name, folded. Nothing for a file that can't be read: reading it says why."""
+    cells: set[str] = set()
     with suppress(UserError, *_DAMAGE):
         _require_readable(path)
-        return bool(_find_header(_readings(path, encoding), [name], path, ""))
-    return False
+        for _, rows in _readings(path, encoding):
+            with suppress(csv.Error):
+                cells.update(fold(cell_text(cell)) for row in islice(rows, _HEADER_SEARCH_ROWS) for cell in row)
+    return cells
 
 
 def read_table(path: Path, names: Sequence[str], fix: str, encoding: str | None = None) -> pd.DataFrame:

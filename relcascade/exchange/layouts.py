@@ -10,7 +10,7 @@ import pandas as pd
 from relcascade.config.settings import Settings
 from relcascade.errors import UserError
 from relcascade.exchange import opensearch, quepid, sheets, trec
-from relcascade.exchange.files import has_column, read_columns, read_text
+from relcascade.exchange.files import read_columns, read_text, top_cells
 from relcascade.section import suggestion
 
 _BY_SUFFIX = {".qrels": "qrels", ".json": "json"}
@@ -28,6 +28,7 @@ class RatingFile:
     queries: Path | None = None
     locale: str | None = None
     draw: sheets.Draw | None = None
+    skip_unknown: bool = False
 
 
 def read_cells(file: RatingFile, settings: Settings) -> tuple[pd.DataFrame, dict[str, str]]:
@@ -44,9 +45,16 @@ def read_cells(file: RatingFile, settings: Settings) -> tuple[pd.DataFrame, dict
         case "json":
             cells = _from_json(path, file.encoding)
         case _:
-            if not has_column(path, sheets.KEY, file.encoding):
+            if not sheets.is_sheet(top_cells(path, file.encoding)):
                 return _from_table(file, settings, encoding)
-            cells = read_columns(path, [sheets.KEY, "title", "grade", "rater"], "Restore it.", file.encoding)
+            cells = read_columns(
+                path,
+                [sheets.KEY, "title", "grade", "rater"],
+                "It looks like a sheet of `relcascade export`: restore that column.",
+                file.encoding,
+            )
+    if file.columns:
+        raise UserError(f"{path} has columns of its own layout. Leave out --column.")
     return cells[cells["grade"] != ""], {}
 
 
@@ -67,6 +75,8 @@ def _from_table(file: RatingFile, settings: Settings, encoding: str | None) -> t
     if unknown := [name for name in file.columns if name not in names]:
         raise UserError(f"--column knows no '{unknown[0]}'. {suggestion(unknown[0], list(names))}")
     names = {ours: theirs for ours, theirs in (names | dict(file.columns)).items() if theirs}
+    if lacking := {"query", "product_id", "grade"} - set(names):
+        raise UserError(f"--column {min(lacking)}= needs the name of a column after the equals sign.")
     if "title" not in names:
         names = {ours: theirs for ours, theirs in names.items() if ours not in fields}
     fix = "Name its columns in [labels.columns] or with --column. For the catalogue's titles, give `--column title=`."

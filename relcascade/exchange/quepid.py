@@ -39,6 +39,7 @@ def read_ratings(path: Path, encoding: str | None) -> pd.DataFrame:
     table = read_table(path, ["query", "docid"], "Export it from Quepid again, as CSV.", encoding)
     cells = [(name, text_of(column)) for name, column in table.items()]
     pair = {fold(name): texts for name, texts in cells if fold(name) in ("query", "docid")}
+    cells = [(name, texts) for name, texts in cells if fold(name) == "rating"] or cells
     judges = [
         pd.DataFrame(
             {"query": pair["query"], "product_id": pair["docid"], "grade": texts}, table.index, dtype=object

@@ -65,14 +65,16 @@ def read_ratings(file: RatingFile, settings: Settings, now: datetime) -> tuple[s
         "text": [dict(zip(fields, row, strict=True)) for row in raw[fields].to_numpy()],
         "rating": ratings,
         "grade": grades.astype(int),
-        "rater": raw.get("rater"),
+        "rater": [rater or None for rater in raw.get("rater", [None] * len(raw))],
         "labelled_at": times,
         **draw._asdict(),
         "inclusion_probability": raw.get("inclusion_probability"),
         "imported_at": now,
     }
     hashes = pd.util.hash_pandas_object(raw.assign(grade=grades.astype(int)), index=False).sort_values().to_numpy()
-    return hashlib.sha256(hashes.tobytes() + str(tuple(draw)).encode()).hexdigest()[:16], pd.DataFrame(rows, raw.index)
+    return hashlib.sha256(hashes.tobytes() + str([*draw, *settings.template.fields]).encode()).hexdigest()[
+        :16
+    ], pd.DataFrame(rows, raw.index)
 
 
 def _with_draw(raw: pd.DataFrame, file: RatingFile, settings: Settings) -> tuple[pd.DataFrame, Draw]:

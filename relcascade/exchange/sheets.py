@@ -14,7 +14,7 @@ from relcascade.errors import UserError
 from relcascade.exchange.cells import cell_text
 from relcascade.exchange.output import text_file
 from relcascade.exchange.results import Format, as_json, write_rows
-from relcascade.scale import Scale
+from relcascade.scale import Scale, fold
 
 # A spreadsheet makes numbers and dates of ids and queries. It leaves this column alone, so a row is known by it.
 KEY = "relcascade_key"
@@ -27,6 +27,11 @@ class Draw(NamedTuple):
     purpose: str
     audit_from: date | None = None
     audit_to: date | None = None
+
+
+def is_sheet(folded_names: set[str]) -> bool:
+    """Even without its key: it must not pass for training labels, nor a review for an audit."""
+    return any(fold(name) in folded_names for name in (KEY, "inclusion_probability", "published_grade"))
 
 
 def _entry(row: Mapping[str, Any], draw: Draw) -> dict[str, Any]:

@@ -21,6 +21,11 @@ def _word(text: str) -> str:
     return "".join(quote(each) if each.isspace() or each == "%" else each for each in text)
 
 
+def _text(word: str) -> str:
+    """Another tool's id may hold escapes of its own, as a URL does."""
+    return unquote(word) if _word(unquote(word)) == word else word
+
+
 def _write(lines: Iterable[tuple[Mapping[str, Any], str]], path: Path) -> None:
     with text_file(path) as out, text_file(_topics_beside(path)) as topics:
         last = None
@@ -64,4 +69,4 @@ def read_qrels(path: Path, topics: Path | None, encoding: str | None) -> pd.Data
     frame = pd.DataFrame(list(rows.values()), index=list(rows), columns=fields, dtype=object)
     if len(unknown := frame["topic"][~frame["topic"].isin(texts)]):
         raise UserError(f"{topics} lacks the topic {unknown.iloc[0]!r} of line {unknown.index[0]} in {path}. Add it.")
-    return frame[["grade"]].assign(query=frame["topic"].map(texts), product_id=frame["document"].map(unquote))
+    return frame[["grade"]].assign(query=frame["topic"].map(texts), product_id=frame["document"].map(_text))

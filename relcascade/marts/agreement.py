@@ -11,6 +11,9 @@ def agreement(ratings: DataFrame, labels: DataFrame) -> DataFrame:
 
     `labels` has the model's `grade`, once for each pair. A share is null where no pair gives one.
     """
+    # One person in two audits is still one opinion. Rows without a name are taken to be different people's.
+    person = F.coalesce("rater", F.concat_ws(":", "import_id", "row"))
+    ratings = ratings.groupBy("purpose", *RATED_PAIR, person).agg(F.max_by("grade", "imported_at").alias("grade"))
     counts = ratings.groupBy("purpose", *RATED_PAIR, "grade").count()
     counts = counts.join(labels.select(*RATED_PAIR, F.col("grade").alias("model")), RATED_PAIR, "left")
     same, total = F.col("count"), F.sum("count")

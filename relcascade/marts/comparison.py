@@ -23,14 +23,14 @@ def paired_queries(first: DataFrame, second: DataFrame, same_days: bool) -> Data
     both = side(first, "a").join(side(second, "b"), [*QUERY, *["day"] * same_days], "inner")
     ideal = F.greatest("a.ideal_dcg", "b.ideal_dcg")
     both = both.where(ideal > 0).withColumns({"first": F.col("a.dcg") / ideal, "second": F.col("b.dcg") / ideal})
-    widest = F.struct(F.abs(F.col("second") - F.col("first")), "b.day")
+    worst = F.struct(F.col("second") - F.col("first"), "b.day")
     return both.groupBy(QUERY).agg(
         F.max("b.query").alias("query"),
         F.avg("first").alias("first"),
         F.avg("second").alias("second"),
         F.avg(F.col("second") - F.col("first")).alias("difference"),
         F.sum(F.col("a.impressions") + F.col("b.impressions")).alias("impressions"),
-        F.max_by(F.array("a.day", "b.day"), widest).alias("days"),
+        F.min_by(F.array("a.day", "b.day"), worst).alias("days"),
     )
 
 
@@ -52,22 +52,26 @@ def worst_losses(paired: DataFrame, count: int) -> DataFrame:
 
 
 def split_change(before: DataFrame, after: DataFrame) -> DataFrame:
-    """From two days of `query_ndcg` at one k, one row per ranker: its change of traffic-weighted NDCG, in two parts.
+    """From two days of `query_ndcg` at one k, one row per ranker: its `change` of traffic-weighted NDCG, in parts.
 
-    `on_common_queries` is the change that the queries of both days make, each at its mean share of traffic.
-    `traffic_mix` is the rest: queries that came, went, grew or shrank.
+    `on_common_queries` is what the queries of both days add, each at its mean share of traffic and against the
+    better of its two ideals. `traffic_mix` is from queries that came, went, grew or shrank. `moved_ideals` is the
+    rest: NDCG hides a change as far as the ideal moves with it.
     """
 
     def side(rows: DataFrame, name: str) -> DataFrame:
-        graded = rows.where(F.col("ndcg").isNotNull())
-        return graded.select("ranker", *QUERY, F.struct("ndcg", "impressions").alias(name))
+        return rows.select("ranker", *QUERY, F.struct("ndcg", "dcg", "ideal_dcg", "impressions").alias(name))
 
     def weighted(name: str, value: Column) -> Column:
-        return F.try_divide(F.sum(F.col(name)["impressions"] * value), F.sum(F.col(name)["impressions"]))
+        traffic = F.when(value.isNotNull(), F.col(name)["impressions"])
+        return F.try_divide(F.sum(traffic * value), F.sum(traffic))
 
-    moved = F.coalesce(F.col("after.ndcg") - F.col("before.ndcg"), F.lit(0.0))
+    ideal = F.greatest("before.ideal_dcg", "after.ideal_dcg")
+    was, now = (F.try_divide(f"{name}.dcg", ideal) for name in ("before", "after"))
+    moved = F.when(ideal > 0, F.coalesce(now - was, F.lit(0.0)))
     change = weighted("after", F.col("after.ndcg")) - weighted("before", F.col("before.ndcg"))
+    held = weighted("after", now) - weighted("before", was)
     common = (weighted("before", moved) + weighted("after", moved)) / 2
+    parts = {"change": change, "on_common_queries": common, "traffic_mix": held - common, "moved_ideals": change - held}
     both = side(before, "before").join(side(after, "after"), ["ranker", *QUERY], "full")
-    parts = change.alias("change"), common.alias("on_common_queries"), (change - common).alias("traffic_mix")
-    return both.groupBy("ranker").agg(*parts).where(F.col("change").isNotNull())
+    return both.groupBy("ranker").agg(*(part.alias(name) for name, part in parts.items())).dropna()

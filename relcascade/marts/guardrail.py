@@ -39,7 +39,8 @@ def sweep(results: DataFrame, later_from: date, defect_grade: int) -> DataFrame:
     later, weight = F.col("day") >= F.lit(later_from), F.col("impressions")
     score = F.coalesce("score", F.lit(math.inf))
     rows = results.withColumn("defect", total(F.slice("probabilities", 1, defect_grade + 1))).drop("probabilities")
-    rows = in_each_slice(rows.join(F.broadcast(cutoffs(results.where(~later))), "ranker", "inner"))
+    rows = in_each_slice(rows.join(F.broadcast(cutoffs(results.where(~later))), "ranker", "left"))
+    rows = rows.withColumn("cutoffs", F.coalesce("cutoffs", F.array(F.lit(-math.inf))))
     # A list is emptied when its best score is cut.
     place = F.row_number().over(Window.partitionBy(*QUERY, *GROUP, "day").orderBy(score.desc(), "position"))
     rows = rows.withColumn("is_best", place == 1).repartition(*QUERY)
@@ -133,11 +134,12 @@ def recommend(rows: Sequence[Figures], target: float) -> Figures:
         steps.append(step)
     fitted = [step for step in steps if step["earlier_upper_bound"] <= target]
     confirmed = [step for step in fitted if step["later_upper_bound"] <= target]
+    shortfall = "none_meets_target" if len(steps) > 1 else "no_scores"
     return {
         **{name: everything[name] for name in GROUP},
         "audited_queries": everything["audit"]["queries"],
         "corrected": corrected,
-        "verdict": "confirmed" if confirmed else "not_confirmed" if fitted else "none_meets_target",
+        "verdict": "confirmed" if confirmed else "not_confirmed" if fitted else shortfall,
         "recommended": confirmed[0] if confirmed else None,
         "sweep": steps,
     }

@@ -17,6 +17,12 @@ def certain(grade: Column, grades: int) -> Column:
     return F.array(*((grade == each).cast("float") for each in range(grades)))
 
 
+def text_changed() -> Column:
+    """Whether `product_text` is none of an override's `rated_texts`. False where they are not known."""
+    rated = F.array_compact("rated_texts")
+    return (F.size(rated) > 0) & ~F.array_contains(rated, F.col("product_text"))
+
+
 def labelled_pairs(pairs: DataFrame, decisions: DataFrame) -> DataFrame:
     """One row per pair that the cascade graded: the columns of `labels`, and those of `pairs`."""
     final = decisions.where(F.col("outcome").isin("accepted", "voted", "capped")).select(
@@ -41,7 +47,7 @@ def overridden(labelled: DataFrame, pairs: DataFrame, overrides: DataFrame, grad
             "decided_by": F.lit(PEOPLE),
             "truncated": F.lit(False),
             "capped": F.lit(False),
-            "text_changed": ~F.array_contains(F.array_compact("rated_texts"), F.col("product_text")),
+            "text_changed": text_changed(),
         }
     )
     return labelled.join(overrides, RATED_PAIR, "left_anti").unionByName(by_people.select(labelled.columns))

@@ -25,7 +25,7 @@ def root_causes(lists: DataFrame, k: int, gains: Sequence[float], scale: Scale) 
     largest = F.greatest(*(F.struct(loss.alias("loss"), F.lit(name).alias("name")) for name, loss in losses.items()))
     nothing_good = F.get("pool", 0)["grade"] < scale.middle
     ndcg, perfect = F.try_divide(served, pooled), gains[-1] * sum(discounts(k))
-    lost = F.when(F.col("pool").isNotNull(), F.col("impressions") * (1 - F.coalesce(ndcg, F.lit(0.0))))
+    lost = F.col("impressions") * F.when(nothing_good, 1.0).otherwise(1 - ndcg)
     chance = _chance_above(F.col("better.probabilities"), F.col("blamed.probabilities"))
     details = {"product_id": "product_id", "text": "product_text", "decided_by": "decided_by"}
     return lists.select(
@@ -37,7 +37,7 @@ def root_causes(lists: DataFrame, k: int, gains: Sequence[float], scale: Scale) 
         lost.alias("traffic_lost"),
         F.when(nothing_good, "nothing_better_seen").when(served < pooled, largest["name"]).alias("cause"),
         *(F.try_divide(loss, pooled).alias(name) for name, loss in losses.items()),
-        F.greatest((perfect - pooled) / perfect, F.lit(0.0)).alias("nothing_better_seen"),
+        F.when(F.col("pool").isNotNull(), F.greatest(1 - pooled / perfect, F.lit(0.0))).alias("nothing_better_seen"),
         *(F.col(who)[field].alias(f"{who}_{name}") for who in ("blamed", "better") for name, field in details.items()),
         chance.alias("verdict_chance"),
         F.coalesce(chance < _SURE_CHANCE, F.col("blamed").isNotNull() & F.col("blamed.grade").isNull()).alias("unsure"),
@@ -77,7 +77,9 @@ def root_cause_totals(causes: DataFrame) -> DataFrame:
     rows = rows.where((F.col("slice") != "blamed_product_id") | F.col("slice_value").isNotNull())
     traffic, lost = F.col("impressions"), F.col("traffic_lost")
     amounts = {"impressions": traffic, "traffic_lost": lost, "unsure_traffic_lost": F.when(F.col("unsure"), lost)}
-    amounts |= {cause: traffic * F.col(cause) for cause in CAUSES}
+    *of_ranking, nothing_good = CAUSES
+    amounts |= {cause: F.when(F.col("cause") != nothing_good, traffic * F.col(cause)) for cause in of_ranking}
+    amounts[nothing_good] = F.when(F.col("cause") == nothing_good, traffic)
     return rows.groupBy("ranker", "k", "slice", "slice_value").agg(
         F.count("*").alias("queries"),
         *(F.coalesce(exact_sum(amount), F.lit(0.0)).alias(name) for name, amount in amounts.items()),

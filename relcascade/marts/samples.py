@@ -5,7 +5,7 @@ from pyspark.sql import functions as F
 
 from relcascade.config.stages import PEOPLE
 from relcascade.marts.comparison import QUERY
-from relcascade.marts.labels import RATED_PAIR
+from relcascade.marts.labels import RATED_PAIR, text_changed
 
 
 def latest(rows: DataFrame, *columns: str) -> DataFrame:
@@ -31,7 +31,7 @@ def review_sample(labelled: DataFrame, overrides: DataFrame | None, count: int, 
     unsure = (F.col("confidence") < below) & (F.col("decided_by") != PEOPLE)
     if overrides is not None:
         rows = rows.join(overrides.select(*RATED_PAIR, "rated_texts"), RATED_PAIR, "left")
-        unsure = F.coalesce(~F.array_contains(F.array_compact("rated_texts"), F.col("product_text")), unsure)
+        unsure = F.when(F.col("rated_texts").isNotNull(), text_changed()).otherwise(unsure)
     rows = rows.where(unsure).drop("rated_texts").withColumnRenamed("grade", "published_grade")
     return (
         rows.join(traffic, RATED_PAIR, "inner").orderBy(F.desc("impressions"), "confidence", *RATED_PAIR).limit(count)

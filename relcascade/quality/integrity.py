@@ -29,10 +29,10 @@ def value_checks(labels: DataFrame, grades: int) -> list[Check]:
         & F.forall("probabilities", is_probability)
         & is_probability(F.col("confidence"))
     )
-    off_scale, not_finite = labels.agg(
-        F.count("*") - F.count_if(on_scale), F.count("*") - F.count_if(finite)
-    ).collect()[0]
+    count, on_scale, finite = labels.agg(F.count("*"), F.count_if(on_scale), F.count_if(finite)).collect()[0]
+    off_scale, not_finite = count - on_scale, count - finite
     return [
+        Check("labels", count, 1, count > 0, "No pair got a label. See `rejected_rows`, and loosen [budget]."),
         invariant("grades_off_scale", off_scale, 0, f"Grades must run from 0 to {grades - 1}. {_RERUN}"),
         invariant("bad_probabilities", not_finite, 0, f"Probabilities must lie in [0, 1]. {_RERUN}"),
     ]

@@ -1,7 +1,6 @@
 """Checks on a day's source rows, before any model runs."""
 
 from collections.abc import Mapping
-from statistics import median
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
@@ -15,23 +14,29 @@ _MARKUP = r"</?[a-zA-Z][a-zA-Z0-9]*(\s[^<>]{0,200})?/?>|&(lt|gt|nbsp|#\d+);"
 
 
 def volume_checks(rows: int, usual: Usual, bounds: Checks, inspected: DataFrame) -> list[Check]:
-    if not usual.rows:
+    if not usual.sizes:
         return []
 
     def repeats() -> DataFrame:
         counts = inspected.groupBy("ranker", "query", "product_id", "position").count()
         return counts.orderBy(F.desc("count"), "query")
 
-    ratio, fact = rows / median(usual.rows), f"The day has {rows:,} rows where {median(usual.rows):,.0f} are usual."
+    fact = f"The day has {rows:,} rows, against {' or '.join(f'{size:,.0f}' for size in usual.sizes)} before."
     return [
         at_least(
             "volume_ratio",
-            ratio,
+            rows / min(usual.sizes),
             bounds.min_volume_ratio,
             f"{fact} Run it again once the source is complete.",
             lambda: inspected.groupBy("ranker", "locale").count().orderBy("count"),
         ),
-        at_most("volume_growth", ratio, bounds, f"{fact} If it was loaded twice, mend it and run it again.", repeats),
+        at_most(
+            "volume_growth",
+            rows / max(usual.sizes),
+            bounds,
+            f"{fact} If it was loaded twice, mend it and run it again.",
+            repeats,
+        ),
     ]
 
 
@@ -44,9 +49,13 @@ def rejection_checks(reasons: Mapping[str | None, int], bounds: Checks, inspecte
     def sample(*wanted: str | None) -> Sample:
         return lambda: rejected_rows(inspected).where(F.col("reason").isin(*wanted))
 
-    advice = f"Rejected of {rows:,} rows: {listing}. See `rejected_rows`, and mend the source or its column mapping."
+    # These are found before the sample is drawn.
+    unsampled = sum(bad.get(reason, 0) for reason in ("blank_query", "query_too_long"))
+    share, rows = unsampled / sum(reasons.values()), max(rows - unsampled, 1)
+    share += (1 - share) * (sum(bad.values()) - unsampled) / rows
+    advice = f"Rejected: {listing}. See `rejected_rows`, and mend the source or its column mapping."
     return [
-        at_most("rejected_share", sum(bad.values()) / rows, bounds, advice, sample(*bad)),
+        at_most("rejected_share", share, bounds, advice, sample(*bad)),
         at_most(
             "not_found_share",
             bad.get("product_not_found", 0) / rows,
@@ -62,6 +71,15 @@ def rejection_checks(reasons: Mapping[str | None, int], bounds: Checks, inspecte
             sample("blank_title"),
         ),
     ]
+
+
+def budget_check(pairs: DataFrame, bounds: Checks) -> Check:
+    is_over = F.coalesce(F.col("reason") == "over_budget", F.lit(False))
+    (share,) = pairs.agg(F.avg(is_over.cast("int"))).collect()[0]
+    advice = "The first stage alone would pass budget.max_cost, so these pairs get no label. Raise it, and run again."
+    return at_most(
+        "over_budget_share", share or 0, bounds, advice, lambda: pairs.where(is_over).select("query", "product_id")
+    )
 
 
 def text_profile(pairs: DataFrame) -> Profile:

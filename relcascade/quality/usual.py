@@ -1,17 +1,28 @@
 """What earlier days were like."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from statistics import median
+
+from relcascade.quality.check import Check
 
 Profile = Mapping[str, float]
 
 
 @dataclass(frozen=True)
 class Usual:
-    rows: Sequence[int]
-    profiles: Sequence[Profile]  # of the same release
+    sizes: Sequence[float]  # numbers of rows, any of which would be in order
+    profiles: Sequence[Profile]
+    accepted: Mapping[str, "Usual"] = field(default_factory=dict)  # by check, the day before, after an acceptance
+
+    def checks(self, against: Callable[["Usual"], list[Check]]) -> list[Check]:
+        """An accepted change may last or pass, so for a while a day may be like the usual or like the day before."""
+        checks = {check.name: check for check in against(self)}
+        for name, lately in self.accepted.items():
+            if name in checks and not checks[name].passed:
+                checks |= {check.name: check for check in against(lately) if check.name == name and check.passed}
+        return list(checks.values())
 
     def of(self, name: str) -> float | None:
         values = [profile[name] for profile in self.profiles if name in profile]

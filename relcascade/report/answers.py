@@ -8,7 +8,11 @@ from tabulate import tabulate
 Figures = Mapping[str, Any]
 
 _TEXT_SHOWN = 80
-_VERDICTS = {"not_confirmed": "none: later days don't confirm it", "none_meets_target": "none meets the target"}
+_VERDICTS = {
+    "not_confirmed": "none: later days don't confirm it",
+    "none_meets_target": "none meets the target",
+    "no_scores": "none: the earlier days have no scores",
+}
 
 
 def number(value: float | None, format: str = ".3f") -> str:
@@ -28,6 +32,14 @@ def _interval(estimate: Figures, format: str = "+.4f") -> str:
     return "{} ({} to {})".format(*(number(estimate[end], format) for end in ("mean", "low", "high")))
 
 
+def describe_change(parts: Figures) -> str:
+    hidden = f", {parts['moved_ideals']:+.4f} as the ideal lists moved" if abs(parts["moved_ideals"]) >= 5e-5 else ""
+    return (
+        f"moved {parts['change']:+.4f}: {parts['on_common_queries']:+.4f} on common queries, "
+        f"{parts['traffic_mix']:+.4f} from the mix of traffic{hidden}"
+    )
+
+
 def describe_comparison(found: Figures) -> str:
     first, second = map(printable, found["sides"])
     lines = [
@@ -40,10 +52,7 @@ def describe_comparison(found: Figures) -> str:
         f"{second} wins {found['wins']:,} queries, loses {found['losses']:,} and ties {found['ties']:,}.",
     ]
     if change := found["day_change"]:
-        lines.append(
-            f"The whole day's NDCG by traffic moved {change['change']:+.4f}: {change['on_common_queries']:+.4f} on "
-            f"common queries, and {change['traffic_mix']:+.4f} from the mix of traffic."
-        )
+        lines.append(f"The whole day's NDCG by traffic {describe_change(change)}.")
     if found["worst_losses"]:
         lines += ["", f"The worst losses of {second}, with each side's first results and their grades:"]
     for loss in found["worst_losses"]:

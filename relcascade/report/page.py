@@ -6,7 +6,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from relcascade.report import charts
-from relcascade.report.answers import number
+from relcascade.report.answers import describe_change, number
 from relcascade.scale import Scale
 from relcascade.warehouse.published import CAUSES
 
@@ -19,7 +19,7 @@ def render_page(figures: Mapping[str, Any], scale: Scale) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["number"] = number
+    environment.filters |= {"number": number, "describe_change": describe_change}
     days, stages = figures["days"], figures["stages"]
     pairs = max(stages[0]["pairs_in"], 1)  # Each would cost 1 on the largest stage alone.
     return environment.get_template("page.html.jinja").render(

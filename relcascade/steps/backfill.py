@@ -26,11 +26,12 @@ log = logging.getLogger(__name__)
 def backfill(settings: Settings, release: Release, days: Sequence[date]) -> None:
     """A day that fails its checks does not hold up the others.
 
-    On a cluster each day is a job of its own, so that a daily run that waits for the GPUs gets them in between.
+    With GPUs or a cluster, each day is a job of its own, so that a daily run that waits for them gets in between.
     """
-    failed = []
-    for batch in [days] if is_local(settings.spark.master) else [[day] for day in days]:
-        with open_warehouse(settings, [settings.stage(name) for name in release.stage_names]) as warehouse:
+    failed, stages = [], [settings.stage(name) for name in release.stage_names]
+    shares_nothing = is_local(settings.spark.master) and not any(stage.spark.gpus for stage in stages)
+    for batch in [days] if shares_nothing else [[day] for day in days]:
+        with open_warehouse(settings, stages) as warehouse:
             for day in batch:
                 log.info("Day %d of %d", days.index(day) + 1, len(days))
                 try:

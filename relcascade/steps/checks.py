@@ -6,7 +6,9 @@ import logging
 import math
 import shlex
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, date, datetime
+from statistics import median
 from typing import Any, get_args
 
 from pyspark.sql import functions as F
@@ -29,19 +31,21 @@ _SAMPLE_ROWS = 3
 _SAMPLE_CHARACTERS = 120
 
 
-def usual_days(warehouse: Warehouse, run: Run) -> Usual:
-    """The latest published days up to the run's, from the last accepted change on.
+def usual_days(warehouse: Warehouse, run: Run, same_release: bool = True) -> Usual:
+    """The latest published days before the run's, and its own earlier publication."""
+    published = warehouse.read(PUBLISHED_DAYS, **{"release": run.release} if same_release else {})
+    published = published.where((F.col("day") <= F.lit(run.day)) & (F.col("run_id") != run.run_id))
+    days = few_rows(published.orderBy(F.desc("day")).limit(_USUAL_DAYS))
+    own, earlier = ([row for row in days if (row["day"] == run.day) == is_own] for is_own in (True, False))
 
-    A day that is published already is held to its own size.
-    """
-    changed = warehouse.read(ACCEPTANCES).where(F.col("day") < F.lit(run.day)).agg(F.max("day")).collect()[0][0]
-    published = warehouse.read(PUBLISHED_DAYS).where(F.col("day").between(changed or date(1900, 1, 1), run.day))
-    days = sorted(few_rows(published.where(F.col("run_id") != run.run_id)), key=lambda row: row["day"], reverse=True)
-    own, alike = [row for row in days if row["day"] == run.day], [row for row in days if row["release"] == run.release]
-    return Usual(
-        [row["source_rows"] for row in own or days[:_USUAL_DAYS]],
-        [row["profile"] for row in alike[:_USUAL_DAYS] if row["profile"]],
-    )
+    def usual(*groups: Rows) -> Usual:
+        sizes = [median(row["source_rows"] for row in group) for group in groups if group]
+        return Usual(sizes, [row["profile"] for group in groups for row in group if row["profile"]])
+
+    if not earlier:
+        return usual(own)
+    accepted = warehouse.read(ACCEPTANCES).where(F.col("day").isin([row["day"] for row in earlier])).select("check")
+    return replace(usual(own, earlier), accepted={name: usual(earlier[:1]) for (name,) in accepted.collect()})
 
 
 def enforce(warehouse: Warehouse, run: Run, step: str, checks: Sequence[Check]) -> None:
@@ -94,7 +98,7 @@ def _is_judgment(name: str) -> bool:
 
 
 def accept(warehouse: Warehouse, day: date, names: Sequence[str], reason: str) -> Rows:
-    """Of the day's latest run. Later days are compared with the days from this one on."""
+    """Of the day's latest run."""
     checks = few_rows(warehouse.read(QUALITY_CHECKS, day=day))
     latest = max((row["run_id"] for row in checks), default=None)
     failed = {row["check"]: row for row in checks if row["run_id"] == latest and not row["passed"]}

@@ -11,14 +11,15 @@ from typing import Any, NamedTuple
 
 from py4j.protocol import Py4JError
 from pyspark.errors import PySparkException
+from pyspark.sql import SparkSession
 
 from relcascade.config.settings import Settings
 from relcascade.errors import UserError
 from relcascade.folders import Folder, is_url
 from relcascade.steps.models import usable_release
-from relcascade.warehouse.launch import CATALOG_LOGIN, require_java
+from relcascade.warehouse.launch import CATALOG_LOGIN, is_one_machine, require_java
 from relcascade.warehouse.published import PUBLISHED_DAYS
-from relcascade.warehouse.session import start_spark
+from relcascade.warehouse.session import cause_of, start_spark
 from relcascade.warehouse.sources import describe_days, read_products, read_results
 from relcascade.warehouse.store import Warehouse
 
@@ -38,8 +39,7 @@ def _try(subject: str, probe: Callable[[], str], fix: str = "") -> Finding:
     except UserError as error:
         return Finding(subject, False, str(error))
     except (Py4JError, PySparkException, OSError) as error:
-        cause = str(getattr(error, "java_exception", error)).strip().splitlines()[0]
-        return Finding(subject, False, f"{cause[:300]}\n{fix}")
+        return Finding(subject, False, f"{cause_of(error)[:300]}\n{fix}")
 
 
 def examine(settings: Settings) -> Iterator[Finding]:
@@ -70,7 +70,7 @@ def _with_spark(settings: Settings) -> Iterator[Finding]:
         yield (jars := _try("jars", start, "Check spark.master and [spark.conf]."))
         if not jars.healthy:
             return
-        spark = start_spark(settings)
+        spark = SparkSession.active()
 
         def catalog() -> str:
             return f"{Warehouse(spark, settings).read(PUBLISHED_DAYS).count():,} published days."
@@ -97,8 +97,8 @@ def _with_spark(settings: Settings) -> Iterator[Finding]:
 
 def _storage(settings: Settings) -> str:
     storage = settings.storage
-    if settings.spark.master.startswith("local"):
-        return "One machine holds everything."
+    if is_one_machine(settings.spark.master):
+        return "Fit for one machine. If the connection relcascade_spark names a cluster, set spark.master to it too."
     faults = []
     if not (storage.catalog or storage.catalog_uri):
         faults.append("The catalog is a SQLite file, which serves one machine. Set storage.catalog_uri.")
@@ -129,7 +129,7 @@ def _look_around(releases: str) -> tuple[int, bool]:
 
 
 def _executors(settings: Settings) -> str:
-    context, releases = start_spark(settings).sparkContext, settings.storage.releases
+    context, releases = SparkSession.active().sparkContext, settings.storage.releases
     (timer := threading.Timer(_PATIENCE_SECONDS, context.cancelAllJobs)).start()
     try:
         ((gpus, sees_releases),) = context.parallelize([releases], 1).map(_look_around).collect()

@@ -16,7 +16,8 @@ from relcascade.warehouse.store import Warehouse
 
 def _current(labels: DataFrame) -> DataFrame:
     """A corrected or grown file replaces the ratings that it repeats. An unchanged one keeps its first date."""
-    pair = [*map(F.col, ("locale", "normalized_query", "product_id", "rater")), F.col("text")["title"]]
+    pair = [*map(F.col, ("locale", "normalized_query", "product_id")), F.col("text")["title"]]
+    pair.append(F.coalesce("rater", F.lit("")))
     latest = F.max("imported_at").over(Window.partitionBy(*pair))
     first_date = F.min("labelled_at").over(Window.partitionBy(*pair, "rating"))
     return labels.withColumns({"latest": latest, "labelled_at": first_date}).where("imported_at = latest")

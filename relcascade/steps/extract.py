@@ -8,7 +8,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from relcascade.quality.check import Check
-from relcascade.quality.source import rejection_checks, text_checks, text_profile, volume_checks
+from relcascade.quality.source import budget_check, rejection_checks, text_checks, text_profile, volume_checks
 from relcascade.quality.timing import delay_checks
 from relcascade.release import Release
 from relcascade.steps.budget import unaffordable
@@ -51,15 +51,15 @@ def extract(warehouse: Warehouse, release: Release, day: date, run_id: str, due_
         reasons, profile, usual = together(
             lambda: dict(map(tuple, source.inspected.groupBy("reason").count().collect())),
             lambda: text_profile(source.pairs),
-            lambda: usual_days(warehouse, run),
+            lambda: usual_days(warehouse, run, same_release=False),
         )
         if not (total := sum(reasons.values())):
             advice = f"[sources.results] has no rows for {day}. {describe_days(warehouse.spark, warehouse.settings)}"
             enforce(warehouse, run, "extract", [Check("source_rows", 0, 1, False, advice)])
         checks = [
-            *volume_checks(total, usual, bounds, source.inspected),
+            *usual.checks(lambda days: volume_checks(total, days, bounds, source.inspected)),
             *rejection_checks(reasons, bounds, source.inspected),
-            *text_checks(profile, usual, bounds, source.pairs),
+            *usual.checks(lambda days: text_checks(profile, days, bounds, source.pairs)),
             *delay_checks(due_at, bounds, datetime.now(UTC)),
         ]
         pairs, rejected = source.pairs, collapse.rejected_rows(source.inspected)
@@ -67,6 +67,7 @@ def extract(warehouse: Warehouse, release: Release, day: date, run_id: str, due_
             over = unaffordable(warehouse, run, release, 0, pairs.where("reason IS NULL"))
             pairs = pairs.join(over.withColumn("over", F.lit("over_budget")), "input_key", "left")
             pairs = keep(pairs.withColumn("reason", F.coalesce("reason", "over")).drop("over"))
+            checks.append(budget_check(pairs, bounds))
         if budget.max_cost or budget.top_k:
             rejected = rejected.union(collapse.set_aside(source.results, pairs.where("reason IS NOT NULL")))
         together(

@@ -23,9 +23,11 @@ def judge_features(period: Period, names: Sequence[str], k: int | None) -> dict[
     latest = F.max(F.struct("day", "ideal_dcg")).alias("latest")
     lists = period.read(QUERY_NDCG).where(F.col("k") == k).groupBy("ranker", *QUERY).agg(latest)
     results = period.graded_results().join(lists.select("*", "latest.*"), ["day", "ranker", *QUERY], "inner")
-    gain = F.coalesce(F.get(F.lit(grade_gains(settings.metrics, settings.scale.size)), "grade"), F.lit(0.0))
+    gain = F.coalesce(F.get(F.lit(grade_gains(period.metrics, settings.scale.size)), "grade"), F.lit(0.0))
     soft_grade = F.when(F.col("grade").isNotNull(), dot(F.col("probabilities"), range(settings.scale.size)))
     columns = ("ranker", *QUERY, "position", "product_id", "features", "ideal_dcg")
+    # Moving up a result that was never labelled would count as a loss, whatever it is worth.
+    results = results.where(F.col("grade").isNotNull() | (F.col("position") <= k))
     rows = []
     with persisting() as keep:
         results = keep(results.select(*columns, gain.alias("gain"), soft_grade.alias("soft_grade")))

@@ -37,8 +37,6 @@ def guardrail(period: Period, score: str, target: float) -> dict[str, Any]:
     groups = defaultdict(list)
     for row in few_rows(swept.withColumn("place", place).where(large)):
         groups[row["ranker"], row["slice"] != "all", row["slice"], row["place"]].append(row)
-    if not groups:
-        raise UserError(f"The feature '{score}' holds no numbers before {later[0]}. Choose another, or later days.")
     return {
         "score": score,
         "max_defect_rate": target,

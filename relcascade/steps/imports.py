@@ -16,6 +16,7 @@ from relcascade.errors import UserError
 from relcascade.exchange.layouts import RatingFile
 from relcascade.exchange.ratings import refuse
 from relcascade.marts.agreement import agreement
+from relcascade.marts.labels import RATED_PAIR
 from relcascade.marts.samples import latest
 from relcascade.steps.people import People
 from relcascade.steps.period import Period
@@ -35,12 +36,14 @@ def import_ratings(warehouse: Warehouse, file: RatingFile, import_id: str, ratin
     is_new = warehouse.read(HUMAN_LABELS, import_id=import_id).isEmpty()
     if is_new:
         if "title" not in ratings["text"].iloc[0]:
-            ratings = ratings.assign(text=_catalogue_texts(warehouse, file, ratings))
+            ratings = _with_catalogue_texts(warehouse, file, ratings)
         rows = warehouse.rows(HUMAN_LABELS, ratings.to_dict("records"))
         warehouse.replace(HUMAN_LABELS, rows, import_id=import_id)
     # Also for a repeat, which thus finishes an import that was cut short here.
     _withhold_reserved_queries(warehouse)
     _publish_audit(warehouse, ratings.iloc[0])
+    if ratings["purpose"].iloc[0] == "override":
+        _report_matches(warehouse)
     return is_new
 
 
@@ -57,7 +60,8 @@ def undo_import(warehouse: Warehouse, name: str) -> dict[str, Any]:
     return chosen
 
 
-def _catalogue_texts(warehouse: Warehouse, file: RatingFile, ratings: pd.DataFrame) -> list[dict[str, str]]:
+def _with_catalogue_texts(warehouse: Warehouse, file: RatingFile, ratings: pd.DataFrame) -> pd.DataFrame:
+    """Only training needs a text. Other ratings are kept without one."""
     settings = warehouse.settings
     products = read_products(warehouse.spark, settings, date.max, settings.template)
     key = ["locale", "product_id"] if "locale" in products.columns else ["product_id"]
@@ -67,9 +71,13 @@ def _catalogue_texts(warehouse: Warehouse, file: RatingFile, ratings: pd.DataFra
     found = found.groupBy(key).agg(F.max_by("fields", F.struct(F.length(title), F.to_json("fields"))))
     fields = {tuple(row[:-1]): row[-1] for row in found.collect()}
     texts = pd.Series([fields.get(each) for each in ratings[key].itertuples(index=False, name=None)], ratings.index)
-    fault = "the file has no titles, and [sources.products] has none for the product" + " and locale" * (len(key) - 1)
-    refuse(file, texts.isna(), ratings["product_id"], fault)
-    return [own | text for own, text in zip(ratings["text"], texts, strict=True)]
+    unknown = texts.isna() & (ratings["purpose"] == "train")
+    if unknown.all() or not file.skip_unknown:
+        fault = f"the catalogue has no title for the {' and '.join(key)} (--skip-unknown passes over these)"
+        refuse(file, unknown, ratings["product_id"], fault)
+    elif unknown.any():
+        log.warning("Left out %s ratings of products that the catalogue lacks", f"{unknown.sum():,}")
+    return ratings.assign(text=[own | (text or {}) for own, text in zip(ratings["text"], texts, strict=True)])[~unknown]
 
 
 def _withhold_reserved_queries(warehouse: Warehouse) -> None:
@@ -80,11 +88,19 @@ def _withhold_reserved_queries(warehouse: Warehouse) -> None:
         warehouse.delete(TRAINING_DATA, "normalized_query", reserved)
 
 
+def _report_matches(warehouse: Warehouse) -> None:
+    """An id or a locale in another spelling would match nothing, and nobody would know."""
+    (last,) = warehouse.read(PUBLISHED_DAYS).agg(F.max("day")).collect()[0]
+    if last and (overrides := People(warehouse).ratings("override")):
+        shown = warehouse.read(LABELS, day=last).join(overrides, RATED_PAIR, "left_semi").count()
+        log.info("Of the pairs of %s, the latest day, %s have an override", last, f"{shown:,}")
+
+
 def _publish_audit(warehouse: Warehouse, rating: Mapping[str, Any]) -> None:
     if rating["purpose"] == "audit":
         days = warehouse.read(PUBLISHED_DAYS).where(F.col("day").between(rating["audit_from"], rating["audit_to"]))
-        for day, run_id, release in days.select("day", "run_id", "release").orderBy("day").collect():
-            publish_audit(warehouse, Run(day, run_id, release))
+        for row in few_rows(days.orderBy("day")):
+            publish_audit(warehouse, Run(row["day"], row["run_id"], row["release"]), Period(warehouse, [row]).metrics)
 
 
 def rater_agreement(period: Period) -> Rows:

@@ -6,6 +6,7 @@ from itertools import groupby
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from relcascade.config.running import Metrics
 from relcascade.errors import UserError
 from relcascade.marts.labels import PAIR
 from relcascade.warehouse.frames import Rows, few_rows
@@ -57,18 +58,25 @@ class Period:
                 + "; ".join(f"{name} on {_spans(its_days)}" for name, its_days in days.items())
                 + ". Narrow --from and --to, or label them again with `relcascade backfill`."
             )
+        if len({self.only(day).metrics.gain for day in self.days}) > 1:
+            raise UserError(f"metrics.gain changed within {self}. Narrow the days, or run `relcascade backfill`.")
         return next(iter(releases))
 
+    @property
+    def metrics(self) -> Metrics:
+        """As the last day was published."""
+        stored = self.published[-1]["metrics"]
+        return Metrics.model_validate_json(stored) if stored else self.warehouse.settings.metrics
+
     def read(self, table: Table) -> DataFrame:
-        """A day that a newer run is replacing, or died in replacing, is read as it stood when it was published."""
+        """A day that a newer run is replacing, or died in replacing, is read as it stood before."""
         is_live = F.col("run_id").isin([row["run_id"] for row in self.published])
         rows = self.warehouse.read_frozen(table).where(F.col("day").isin(self.days))
         live = rows.where(is_live)
         if table in PUBLISHED:
             replaced = {day for (day,) in rows.where(~is_live).select("day").distinct().collect()}
             for row in [row for row in self.published if row["day"] in replaced]:
-                earlier = self.warehouse.read_as_of(table, row["published_at"]).where(F.col("run_id") == row["run_id"])
-                live = live.unionByName(earlier)
+                live = live.union(self.warehouse.read_replaced(table, day=row["day"], run_id=row["run_id"]))
         return live
 
     def graded_results(self) -> DataFrame:
@@ -97,7 +105,7 @@ class Period:
 
     def cut_off(self, k: int | None) -> int:
         """`k` or else the first of the settings, provided that every day was published with it."""
-        k = k or self.warehouse.settings.metrics.k[0]
+        k = k or self.metrics.k[0]
         days = self.read(DAILY_NDCG).groupBy("k").agg(F.count_distinct("day")).collect()
         if k not in (known := sorted(each for each, count in days if count == len(self.days))):
             raise UserError(

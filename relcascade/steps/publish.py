@@ -9,9 +9,10 @@ from typing import Any
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from relcascade.config.running import Metrics
 from relcascade.config.stages import PEOPLE
 from relcascade.marts.attribution import routing_attribution
-from relcascade.marts.audit import audited_labels
+from relcascade.marts.audit import MIN_AUDITED, audited_labels
 from relcascade.marts.dcg import grade_gains
 from relcascade.marts.labels import PAIR, RATED_PAIR, labelled_pairs, overridden, training_data, unscorable_pairs
 from relcascade.marts.lists import graded_lists
@@ -41,22 +42,23 @@ def publish(warehouse: Warehouse, run: Run) -> None:
         publication = _Publication(warehouse, run, keep)
         tables, summary = publication.build()
         publication.commit(tables)
-    row = {**summary, "published_at": datetime.now(UTC)}
+    row = {**summary, "metrics": warehouse.settings.metrics.model_dump_json(), "published_at": datetime.now(UTC)}
     warehouse.replace_day(published.PUBLISHED_DAYS, run, warehouse.rows(published.PUBLISHED_DAYS, [row]))
     log.info("Published %s: %s labels, run %s", run.day, f"{summary['labels']:,}", run.run_id)
 
 
-def publish_audit(warehouse: Warehouse, run: Run) -> None:
-    """An audit comes back after its day is published. The labels stay as they are."""
+def publish_audit(warehouse: Warehouse, run: Run, metrics: Metrics) -> None:
+    """An audit comes back after its day is published. The labels stay as they are, as do its `metrics`."""
     warehouse.refuse_if_superseded(published.LABELS, run)
     with persisting() as keep:
         publication = _Publication(warehouse, run, keep)
         texts = publication.pairs.select(*PAIR, "product_text")
         labelled = keep(warehouse.read_run(published.LABELS, run).join(texts, PAIR, "left"))
-        publication.commit(publication.metrics(labelled))
-        if checks := publication.audit_checks(labelled):
-            enforce(warehouse, run, "audit", checks)
-    log.info("Brought the NDCG of %s up to date", run.day)
+        tables = publication.metrics(labelled, metrics)
+        publication.commit(tables)
+        (audited,) = tables[published.DAILY_NDCG].agg(F.max("audited_queries")).collect()[0]
+        log.info("%s: %s queries are wholly audited; corrected_ndcg needs %d", run.day, audited, MIN_AUDITED)
+        enforce(warehouse, run, "audit", publication.audit_checks(labelled))
 
 
 class _Publication:
@@ -83,7 +85,7 @@ class _Publication:
         unscorable = set_aside(self._results, unscorable_pairs(self.pairs, decisions, labelled))
         counts, metrics, _ = together(
             lambda: few_rows(drift.label_counts(labelled)),
-            lambda: self.metrics(labelled),
+            lambda: self.metrics(labelled, self._settings.metrics),
             lambda: warehouse.replace_run(REJECTED_ROWS, self._run, unscorable, step="publish"),
         )
         decided = sum((Counter({row["decided_by"]: row["count"]}) for row in counts), Counter[str]())
@@ -97,8 +99,8 @@ class _Publication:
         }
         return tables, self._check(tables, labelled, counts) | {"labels": decided.total()}
 
-    def metrics(self, labelled: DataFrame) -> Tables:
-        metrics, scale, keep = self._settings.metrics, self._release.scale, self._keep
+    def metrics(self, labelled: DataFrame, metrics: Metrics) -> Tables:
+        scale, keep = self._release.scale, self._keep
         gains, depth = grade_gains(metrics, scale.size), max(metrics.k)
         lists, audited = keep(graded_lists(self._results, labelled, gains, depth)), None
         if audit := self._people.audit([self._run.day]):
@@ -137,8 +139,8 @@ class _Publication:
         profile = {**(extracted["profile"] or {}), **drift.label_profile(counts, rankers)}
         checks = [
             *(check for checks in found for check in checks),
-            *drift.label_checks(profile, usual, bounds, labelled),
-            *drift.ndcg_checks(rankers, usual, bounds, tables[published.ROOT_CAUSES]),
+            *usual.checks(lambda days: drift.label_checks(profile, days, bounds, labelled)),
+            *usual.checks(lambda days: drift.ndcg_checks(rankers, days, bounds, tables[published.ROOT_CAUSES])),
             *timing_checks(self._release, extracted["due_at"], bounds, datetime.now(UTC)),
         ]
         enforce(warehouse, run, "publish", checks)

@@ -21,7 +21,7 @@ def write_report(period: Period, path: Path | None = None) -> Path:
     """The trends cover the period; the rest is of its last day. By default the page goes to the reports folder."""
     settings, today = period.warehouse.settings, period.only(period.days[-1])
     totals = today.read(published.ROOT_CAUSE_TOTALS).where("slice = 'all'")
-    k = today.read(published.ROOT_CAUSES).select("k").take(1)[0]["k"]
+    k = today.cut_off(None)
     trend = period.read(published.DAILY_NDCG).where(F.col("k") == k).where("slice = 'all'")
     parts = {
         "trend": lambda: few_rows(trend.orderBy("ranker", "day")),

@@ -32,16 +32,14 @@ def score_stage(warehouse: Warehouse, run: Run, name: str) -> None:
         own = {"cached": is_cached, "seconds": F.coalesce(F.when(~is_cached, F.col("seconds")), F.lit(0.0))}
         rows = keep(routed(waiting, scores, release).withColumns(own))
         inputs, answered, cached = rows.agg(F.count("*"), F.count("probabilities"), F.count_if("cached")).collect()[0]
-
-        def write_decisions() -> None:
-            columns = [column for column in DECISIONS.types if column not in ("day", "run_id", "stage")]
-            warehouse.replace_run(DECISIONS, run, rows.select(columns), stage=name)
-
         if following and settings.budget.max_cost:
-            write_decisions()  # What this stage cost counts against the next.
             rows = keep(_capped(warehouse, run, release, index + 1, rows))
+        decisions = rows.select([column for column in DECISIONS.types if column not in ("day", "run_id", "stage")])
         unscored = unscored_check(name, inputs, answered, settings.checks, rows)
-        together(write_decisions, lambda: enforce(warehouse, run, f"score_{name}", [unscored]))
+        together(
+            lambda: warehouse.replace_run(DECISIONS, run, decisions, stage=name),
+            lambda: enforce(warehouse, run, f"score_{name}", [unscored]),
+        )
         for stage in following:
             warehouse.replace_run(DEFERRED_PAIRS, run, rows.where(is_deferred).select(*INPUT, "history"), stage=stage)
     log.info("Stage %s: %s inputs, %s cached", name, f"{inputs:,}", f"{cached:,}")

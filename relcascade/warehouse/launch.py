@@ -1,11 +1,15 @@
 """What Spark needs before its JVM starts. Airflow reads this too, so it imports no pyspark."""
 
+import getpass
 import os
 import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Sequence
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from relcascade.config.settings import Settings
@@ -35,6 +39,24 @@ def is_local(master: str) -> bool:
     return master == "local" or master.startswith("local[")
 
 
+def is_one_machine(master: str) -> bool:
+    """Also true of `local-cluster`, whose executors are processes of their own."""
+    return master.startswith("local")
+
+
+@contextmanager
+def gpu_turn(master: str, stages: Sequence[Stage]) -> Iterator[None]:
+    """Without a cluster manager, jobs take the GPU in turns. Two models at once might not fit it."""
+    if not (is_local(master) and any(stage.spark.gpus for stage in stages)):
+        yield
+        return
+    from filelock import FileLock
+
+    time.sleep(0.2)  # A job that is waiting gets in before a backfill's next day.
+    with FileLock(Path(tempfile.gettempdir(), f"relcascade-gpu-{getpass.getuser()}.lock")):
+        yield
+
+
 def launch_conf(settings: Settings, master: str, stages: Sequence[Stage] = ()) -> dict[str, str]:
     """Properties for a job that scores `stages`. Only such a job asks for GPUs."""
     conf: dict[str, object] = {
@@ -49,7 +71,7 @@ def launch_conf(settings: Settings, master: str, stages: Sequence[Stage] = ()) -
     if settings.spark.packages:
         extra = [_POSTGRESQL] * bool(settings.storage.catalog_uri) + [_S3] * is_url(settings.storage.warehouse)
         conf["spark.jars.packages"] = ",".join([*settings.spark.packages, *extra])
-    if master.startswith("local"):
+    if is_one_machine(master):
         conf |= {
             "spark.driver.host": "127.0.0.1",
             "spark.driver.bindAddress": "127.0.0.1",
@@ -68,7 +90,7 @@ def launch_conf(settings: Settings, master: str, stages: Sequence[Stage] = ()) -
 
 def launch_environment(master: str) -> dict[str, str]:
     """On one machine, workers run this very Python and nothing listens beyond loopback."""
-    return {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"} if master.startswith("local") else {}
+    return {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"} if is_one_machine(master) else {}
 
 
 def require_java() -> str:

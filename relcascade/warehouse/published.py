@@ -138,7 +138,9 @@ ROOT_CAUSES = _daily(
     _TRAFFIC,
     _LIST_SLICES,
     _NDCG,
-    Column("traffic_lost", "double", "Traffic times 1 - NDCG; all of the traffic where every label is grade 0."),
+    Column(
+        "traffic_lost", "double", "Traffic times 1 - NDCG; all of the traffic where the cause is `nothing_better_seen`."
+    ),
     Column(
         "cause",
         "string",
@@ -171,7 +173,7 @@ ROOT_CAUSE_TOTALS = _daily(
     Column("impressions", "double", "Their traffic."),
     Column("traffic_lost", "double", "The traffic that they lose."),
     Column("unsure_traffic_lost", "double", "The part of it whose verdict is unsure."),
-    *(Column(cause, "double", f"The sum of traffic times `{cause}`.") for cause in CAUSES),
+    *(Column(cause, "double", f"The part of the lost traffic that is due to `{cause}`.") for cause in CAUSES),
 )
 
 PUBLISHED_DAYS = _daily(
@@ -183,6 +185,7 @@ PUBLISHED_DAYS = _daily(
     Column("labels", "bigint", "Rows in `labels`."),
     Column("published_at", "timestamp", "When the day was published. Every table held it by then."),
     Column("profile", "map<string,double>", "Shares and means of the day, which later days' checks compare with."),
+    Column("metrics", "string", "The [metrics] settings that the day was published with, as JSON."),
 )
 
 PUBLISHED = (

@@ -51,6 +51,11 @@ def _children_write_to(log: Path) -> Iterator[None]:
             os.close(original)
 
 
+def cause_of(error: Exception) -> str:
+    """The one line of a Spark or Java error that a user can act on."""
+    return str(getattr(error, "java_exception", error)).strip().split("\n")[0].split(" SQLSTATE")[0]
+
+
 def attach_catalog(spark: SparkSession, settings: Settings) -> str:
     """Sets the session's SQL properties and returns the name of the catalog that holds the tables."""
     conf = {"spark.sql.session.timeZone": settings.sources.time_zone}

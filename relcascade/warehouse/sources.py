@@ -13,6 +13,7 @@ from relcascade.config.data import Source, Template
 from relcascade.config.settings import Settings
 from relcascade.errors import UserError
 from relcascade.section import suggestion
+from relcascade.warehouse.session import cause_of
 from relcascade.warehouse.trec_run import read_trec_run
 
 
@@ -31,9 +32,8 @@ class _Reader:
                 self.frame = spark.sql(source.sql) if source.sql else spark.table(source.table or "")
             self._fields = {field.name.lower(): field for field in self.frame.schema}
         except (PySparkException, Py4JJavaError) as error:
-            cause = str(getattr(error, "java_exception", error)).strip().splitlines()[0].split(" SQLSTATE")[0]
             raise UserError(
-                f"Spark can't read [{self._setting}]: {cause}\nMend its table, sql, path or format in the settings."
+                f"Spark can't read [{self._setting}]: {cause_of(error)}\nMend its table, sql, path or format."
             ) from error
 
     def _column(self, name: str, setting: str) -> tuple[Column, T.DataType]:

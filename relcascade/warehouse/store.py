@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from datetime import date, datetime
+from datetime import date
 from functools import reduce
 from typing import cast
 
@@ -19,6 +19,7 @@ from relcascade.config.stages import Stage
 from relcascade.errors import UserError
 from relcascade.warehouse.ddl import VERSION_PROPERTY, create, upgrade
 from relcascade.warehouse.lasting import LASTING
+from relcascade.warehouse.launch import gpu_turn
 from relcascade.warehouse.published import PUBLISHED
 from relcascade.warehouse.run import Run
 from relcascade.warehouse.session import attach_catalog, start_spark
@@ -75,13 +76,22 @@ class Warehouse:
         """The table as it is now. Spark recomputes a persisted frame after a write to a table that it reads;
         one built on this is left alone."""
         snapshot = self._snapshot(table)
-        if snapshot is None:
-            return self.rows(table, [])
-        return _as_declared(table, self.spark.read.option("versionAsOf", snapshot).table(self.open(table)))
+        return self.rows(table, []) if snapshot is None else self._version(table, snapshot)
 
-    def read_as_of(self, table: Table, moment: datetime) -> DataFrame:
-        as_of = f"TIMESTAMP AS OF timestamp_millis({moment.timestamp() * 1000:.0f})"
-        return _as_declared(table, self.spark.sql(f"SELECT * FROM {self.open(table)} {as_of}"))
+    def read_replaced(self, table: Table, **where: object) -> DataFrame:
+        """Rows that a later commit has replaced, from the newest snapshot that holds them."""
+        history = self.metadata(table, "history").orderBy(F.desc("made_current_at")).select("snapshot_id").collect()
+        versions = (self._version(table, snapshot).where(_matching(where)) for (snapshot,) in history)
+        return next((rows for rows in versions if not rows.isEmpty()), self.rows(table, []))
+
+    def _version(self, table: Table, snapshot: int) -> DataFrame:
+        """A snapshot has the columns of its time, which may be those of an earlier format."""
+        rows = self.spark.read.option("versionAsOf", snapshot).table(self.open(table))
+        if missing := set(table.types) - set(rows.columns):
+            return rows.withColumns({name: F.lit(None).cast(table.types[name]) for name in missing}).select(
+                *table.types
+            )
+        return rows
 
     def metadata(self, table: Table, name: str) -> DataFrame:
         return self.spark.table(f"{self.open(table)}.{name}")
@@ -157,17 +167,8 @@ class Warehouse:
 @contextmanager
 def open_warehouse(settings: Settings, stages: Sequence[Stage] = ()) -> Iterator[Warehouse]:
     """Starts Spark for a command, with the resources of the stages that it will score."""
-    with start_spark(settings, stages) as spark:
+    with gpu_turn(settings.spark.master, stages), start_spark(settings, stages) as spark:
         yield Warehouse(spark, settings)
-
-
-def _as_declared(table: Table, snapshot: DataFrame) -> DataFrame:
-    """A snapshot has the columns of its time, which may be those of an earlier format."""
-    if missing := set(table.types) - set(snapshot.columns):
-        return snapshot.withColumns({name: F.lit(None).cast(table.types[name]) for name in missing}).select(
-            *table.types
-        )
-    return snapshot
 
 
 def _conform(table: Table, rows: DataFrame, **constants: object) -> DataFrame:

@@ -23,9 +23,13 @@ def read_trec_run(spark: SparkSession, source: Source) -> DataFrame:
         return F.get("fields", number)
 
     def decoded(number: int) -> Column:
-        return F.coalesce(F.try_url_decode(F.replace(field(number), F.lit("+"), F.lit("%2B"))), field(number))
+        return F.regexp_replace(F.regexp_replace(field(number), "%20", " "), "%25", "%")
 
-    topics = lines(f"{source.path}.topics", 2).groupBy(field(0).alias("topic")).agg(F.max(field(1)).alias("query"))
+    topics = (
+        lines(f"{source.path}.topics", 2)
+        .groupBy(field(0).alias("topic"))
+        .agg(F.max(F.substring_index(field(1), "\t", 1)).alias("query"))
+    )
     score = F.when(F.size("fields") == 6, field(4).try_cast("double"))
     place = F.row_number().over(Window.partitionBy(field(5), field(0)).orderBy(score.desc(), field(2).desc()))
     run = lines(str(source.path), -1).select(

@@ -1,6 +1,7 @@
 """A backfill under the real scheduler, on two Spark executors, PostgreSQL and an S3 store. The tests run in order."""
 
 import json
+import re
 import sys
 from contextlib import suppress
 from datetime import date
@@ -121,7 +122,7 @@ def test_a_backfill_keeps_its_release_and_tells_of_the_day_that_fails(cluster, r
     assert {(task["task_id"], task["try_number"]) for task in tasks if task["state"] == "failed"} == {("extract", 1)}
     for messages in (inbox.mail, inbox.hooks):
         late, failed = sorted(messages, key=lambda message: "late" not in message["title"])
-        assert late["title"] == "relcascade_daily is late"  # The scheduled run, whose day the source lacks.
+        assert re.fullmatch(r"relcascade_daily for \S+ is late", late["title"])  # The scheduled run, which waits.
         assert failed["title"] == f"relcascade_daily for {DAYS[1]} failed in extract"
         assert "volume_ratio is 0.1667 (bound 0.6)" in failed["message"]
     asking = {

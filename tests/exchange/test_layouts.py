@@ -67,6 +67,8 @@ def test_each_layout_gives_the_same_rating(tmp_path, name, text, layout, rater):
         ),
         ("a.csv", "query,docid,rating\na,1,3\n", {"columns": {"product": "docid"}}, "Did you mean 'product_id'"),
         ("a.csv", "relcascade_key,title,grade,rater\npurpose=audit,x,1,\n", {}, "Row 2 .* no whole relcascade_key"),
+        ("a.csv", "query,title,grade,product_id,published_grade\na,x,1,1,2\n", {}, "no column 'relcascade_key'"),
+        ("a.csv", "query,product_id,title,grade\na,1,x,1\n", {"columns": {"query": ""}}, "needs the name of a column"),
     ],
 )
 def test_a_bad_file_is_refused_with_its_cause(tmp_path, name, text, options, message):

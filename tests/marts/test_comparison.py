@@ -42,11 +42,13 @@ def test_across_dates_losing_the_best_product_is_a_loss(spark):
     assert paired_queries(before, after, same_days=False).first()["difference"] == pytest.approx(-0.6)
 
 
-def test_a_change_is_split_into_common_queries_and_traffic_mix(spark):
-    columns = ["ranker", "query", "ndcg", "impressions"]
-    before = [(ranker, *row) for ranker in ("worse", "mix") for row in [("x", 1.0, 3.0), ("y", 0.6, 1.0)]]
-    after = [("worse", "x", 0.8, 30.0), ("worse", "y", 0.6, 10.0), ("mix", "x", 1.0, 1.0), ("mix", "new", 0.2, 1.0)]
-    split = split_change(*(rows_of(spark, pd.DataFrame(rows, columns=columns)) for rows in (before, after)))
-    np.testing.assert_allclose(
-        split.orderBy(F.desc("ranker")).drop("ranker").collect(), [[-0.15, -0.15, 0], [-0.3, 0, -0.3]], atol=1e-12
-    )
+def test_a_change_is_split_into_common_queries_traffic_mix_and_what_ndcg_hides(spark):
+    def day(rows):
+        rows = pd.DataFrame(rows, columns=["ranker", "query", "dcg", "ideal_dcg", "impressions"]).astype({"dcg": float})
+        return rows_of(spark, rows, ndcg=rows["dcg"] / rows["ideal_dcg"])
+
+    before = [(ranker, *row) for ranker in ("worse", "mix", "broken") for row in [("x", 10, 10, 3), ("y", 6, 10, 1)]]
+    after = [("worse", "x", 8, 10, 30), ("worse", "y", 6, 10, 10), ("mix", "x", 10, 10, 1), ("mix", "new", 2, 10, 1)]
+    after += [("broken", "x", 0, 0, 3), ("broken", "y", 6, 10, 1)]
+    split = split_change(day(before), day(after)).orderBy(F.desc("ranker")).drop("ranker").collect()
+    np.testing.assert_allclose(split, [[-0.15, -0.15, 0, 0], [-0.3, 0, -0.3, 0], [-0.3, -0.75, 0, 0.45]], atol=1e-12)

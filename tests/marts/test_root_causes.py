@@ -5,6 +5,7 @@ import pytest
 
 from relcascade.marts.root_causes import root_cause_totals, root_causes
 from relcascade.scale import Scale
+from relcascade.warehouse.published import CAUSES
 from tests.marts.days import GAINS, lists_of, random_day
 
 
@@ -22,7 +23,7 @@ def test_each_planted_fault_is_named_with_its_products(spark):
     assert (rows["fine"]["cause"], rows["fine"]["blamed_product_id"], rows["fine"]["better_product_id"]) == (None,) * 3
     assert rows["fine"]["nothing_better_seen"] == pytest.approx(14 / math.log2(3) / (15 + 15 / math.log2(3)))
     assert [(rows[name]["cause"], rows[name]["traffic_lost"]) for name in ("poor", "junk")] == [
-        ("nothing_better_seen", 0),
+        ("nothing_better_seen", 4),
         ("nothing_better_seen", 4),
     ]
     assert rows["doubtful"]["verdict_chance"] == pytest.approx(0.36)
@@ -37,6 +38,7 @@ def test_causes_are_never_negative_and_add_up_by_query_slice_and_product(spark):
     np.testing.assert_allclose(parts.sum(axis=1), 1 - rows["ndcg"], atol=1e-12)
     lost = totals.set_index(["slice", "ranker", "slice_value"])["traffic_lost"]
     for name in ("all", "initial"):
-        assert lost[name].sum() == pytest.approx((rows["impressions"] * (1 - rows["ndcg"])).sum())
+        assert lost[name].sum() == pytest.approx(rows["traffic_lost"].sum())
+    np.testing.assert_allclose(totals[list(CAUSES)].sum(axis=1), totals["traffic_lost"])
     by_product = rows.groupby(["ranker", "blamed_product_id"])["traffic_lost"].sum()
     assert lost["blamed_product_id"].to_dict() == pytest.approx(by_product.to_dict())

@@ -2,23 +2,26 @@
 
 import json
 from datetime import UTC, date, datetime, timedelta
+from functools import partial
 from itertools import product
 
 import pandas as pd
 import pytest
 
 from relcascade import Cascade
-from relcascade.config.running import Budget
+from relcascade.config.running import Budget, Checks
 from relcascade.errors import UserError
+from relcascade.quality.source import volume_checks
+from relcascade.quality.usual import Usual
 from relcascade.steps.backfill import estimate
-from relcascade.steps.checks import accept
+from relcascade.steps.checks import accept, usual_days
 from relcascade.steps.day import run_day
 from relcascade.steps.extract import extract
 from relcascade.steps.maintain import maintain
 from relcascade.steps.publish import publish
 from relcascade.warehouse import published
 from relcascade.warehouse.lasting import QUALITY_CHECKS, STAGE_SCORES
-from relcascade.warehouse.run import new_run_id
+from relcascade.warehouse.run import Run, new_run_id
 from relcascade.warehouse.working import DECISIONS, PAIRS, REJECTED_ROWS, RESULTS, RUNS
 from tests.kit import WORDS, colour_examples
 
@@ -92,6 +95,7 @@ def test_rows_outside_the_budget_are_set_aside_with_their_reasons(shop, new_ware
     )
     rejected, pairs = (shop.table(table, run_id=run.run_id) for table in (REJECTED_ROWS, PAIRS))
     sampled = set(shop.table(RESULTS, run_id=run.run_id)["query"])
+    assert failures(shop, run.run_id)["over_budget_share"] is False
     assert 0.4 < len(sampled) / len(QUERIES) < 0.6
     assert set(pairs["query"]) == set(sorted(sampled, key=QUERIES.index)[-25:])
     assert rejected["reason"].value_counts().to_dict() == {
@@ -141,6 +145,20 @@ def test_a_shift_stops_the_day_until_it_is_accepted_and_a_reversed_ranker_only_w
     assert not checks["blocking"]["ndcg_drop_of_a"]
     assert "blamed_text" in json.loads(checks["sample"]["ndcg_drop_of_a"][0])
     assert len(shop.table(published.LABELS, day=SECOND)) == len(shop.rows)
+
+
+def test_an_accepted_change_may_last_or_pass_and_loosens_no_other_check(shop):
+    usual = Usual([1000], [], {"volume_ratio": Usual([300], [])})
+    fired = {
+        rows: [
+            each.name
+            for each in usual.checks(partial(volume_checks, rows, bounds=Checks(), inspected=None))
+            if not each.passed
+        ]
+        for rows in (100, 300, 1000, 2000)
+    }
+    assert fired == {100: ["volume_ratio"], 300: [], 1000: [], 2000: ["volume_growth"]}
+    assert list(usual_days(shop.warehouse, Run(THIRD, "", shop.live.name)).accepted) == ["grade_mix_shift"]
 
 
 def test_maintenance_drops_only_what_nothing_can_need(shop):

@@ -1,7 +1,11 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
+from relcascade.config.stages import Stage
 from relcascade.errors import UserError
-from relcascade.warehouse.launch import launch_conf, require_java
+from relcascade.warehouse.launch import gpu_turn, launch_conf, require_java
 from tests.kit import make_settings
 
 GPU_STAGE = {"name": "big", "model": "m", "spark": {"gpus": 0.5, "conf": {"spark.executor.memory": "9g"}}}
@@ -29,3 +33,15 @@ def test_missing_or_old_java_is_named(tmp_path, monkeypatch):
     (tmp_path / "java").chmod(0o755)
     with pytest.raises(UserError, match="is Java 8"):
         require_java()
+
+
+def test_on_one_machine_jobs_take_the_gpu_in_turns():
+    def job(_):
+        with gpu_turn("local[2]", [Stage(name="large", model="unused", spark={"gpus": 1})]):
+            events.append("start")
+            time.sleep(0.1)
+            events.append("end")
+
+    events = []
+    list(ThreadPoolExecutor(2).map(job, range(2)))
+    assert events == ["start", "end"] * 2

@@ -15,7 +15,14 @@ DAY, NEXT_DAY = date(2026, 1, 1), date(2026, 1, 2)
 
 
 def summary(warehouse, labels):
-    row = {"labels": labels, "published_at": None, "rejected_rows": 0, "source_rows": 9}
+    row = {
+        "labels": labels,
+        "published_at": None,
+        "rejected_rows": 0,
+        "source_rows": 9,
+        "profile": None,
+        "metrics": None,
+    }
     return warehouse.rows(PUBLISHED_DAYS, [row])
 
 
