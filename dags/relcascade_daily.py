@@ -7,7 +7,6 @@ from airflow.sdk import DAG, Asset, CronDataIntervalTimetable, Param, chain
 from relcascade.warehouse.lasting import QUALITY_CHECKS
 from relcascade.warehouse.published import PUBLISHED
 from relcascade_alerts import alert_tasks, deadlines
-from relcascade_backfill import RecentDaysFirst
 from relcascade_daily_tasks import DayJob, SourceSensor
 from relcascade_retry import RETRIES
 from relcascade_settings import project_settings
@@ -26,7 +25,8 @@ with DAG(
         "day": Param(None, type=["null", "string"], format="date", description="Overrides the logical date."),
         "release": Param(None, type=["null", "string"], description="Pins this one in place of the live one."),
     },
-    default_args=RETRIES | {"weight_rule": RecentDaysFirst()},
+    # By name: an instance would be stored with its address, and make a new DAG version at every parse.
+    default_args=RETRIES | {"weight_rule": "relcascade_backfill.RecentDaysFirst"},
     deadline=deadlines(settings),
     tags=["relcascade"],
 ) as dag:

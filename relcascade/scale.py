@@ -7,14 +7,10 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
+from relcascade.names import fold
 from relcascade.section import Section
 
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
-
-
-def fold(name: str) -> str:
-    """The form in which typed names are compared: case, spacing, `_` and a `-` after a word do not count."""
-    return re.sub(r"[\s_]+|\b-", "", name).casefold()
 
 
 class Scale(Section):

@@ -1,15 +1,10 @@
 """The base of every block of settings: frozen, finite, and strict about its keys."""
 
-from difflib import get_close_matches
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
-
-def suggestion(word: str, choices: list[str]) -> str:
-    """The end of a message about an unknown name."""
-    close = get_close_matches(word.lower(), choices, n=1)
-    return f"Did you mean '{close[0]}'?" if close else f"Choose from: {', '.join(choices)}."
+from relcascade.names import suggestion
 
 
 class Section(BaseModel):

@@ -71,7 +71,7 @@ def _costs(text: str) -> list[float]:
 
 def _slices(rows: "pd.DataFrame", named: list[str]) -> dict[str, "np.ndarray"]:
     """The named columns, the locale if there are several, and the length of the query."""
-    from relcascade.section import suggestion
+    from relcascade.names import suggestion
 
     if unknown := [name for name in named if name not in rows]:
         raise UserError(f"There is no column '{unknown[0]}' to slice by. {suggestion(unknown[0], list(rows))}")

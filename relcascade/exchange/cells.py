@@ -1,11 +1,15 @@
 """A cell as text, and text as a cell that a spreadsheet will not run."""
 
+from __future__ import annotations
+
 import math
 import re
+from typing import TYPE_CHECKING
 
-import pandas as pd
+from relcascade.names import fold
 
-from relcascade.scale import fold
+if TYPE_CHECKING:
+    import pandas as pd
 
 FORMULA = re.compile(r"'*(?![+-]?[\d.,]+([eE][+-]?\d+|%)?$)[=+\-@\t\r]")
 

@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 
 from relcascade.errors import UserError
 from relcascade.exchange.cells import cell_text, column_of, text_of, unguarded
-from relcascade.scale import fold
+from relcascade.names import fold
 
 MAX_BYTES = 2**30
 _HEADER_SEARCH_ROWS = 20

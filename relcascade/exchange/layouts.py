@@ -11,7 +11,7 @@ from relcascade.config.settings import Settings
 from relcascade.errors import UserError
 from relcascade.exchange import opensearch, quepid, sheets, trec
 from relcascade.exchange.files import read_columns, read_text, top_cells
-from relcascade.section import suggestion
+from relcascade.names import suggestion
 
 _BY_SUFFIX = {".qrels": "qrels", ".json": "json"}
 

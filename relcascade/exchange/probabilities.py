@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from relcascade.cascade.sample import Sample
 from relcascade.errors import UserError
 from relcascade.models.text import normalize_query
-from relcascade.scale import fold
+from relcascade.names import fold
 
 MAX_ROWS = 1_000_000
 MAX_STAGES = 12

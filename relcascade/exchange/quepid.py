@@ -11,7 +11,7 @@ from relcascade.errors import UserError
 from relcascade.exchange.cells import FORMULA, text_of
 from relcascade.exchange.files import read_table
 from relcascade.exchange.output import text_file
-from relcascade.scale import fold
+from relcascade.names import fold
 
 
 def _write(rows: Iterator[dict[str, Any]], path: Path, judge: str) -> None:

@@ -12,7 +12,7 @@ from relcascade.errors import UserError
 from relcascade.exchange.layouts import RatingFile, read_cells
 from relcascade.exchange.sheets import KEY, Draw, unpack_keys
 from relcascade.models.text import MAX_QUERY_CHARACTERS, normalize_query, tidy
-from relcascade.scale import fold
+from relcascade.names import fold
 
 _ROWS_SHOWN = 5
 

@@ -14,7 +14,8 @@ from relcascade.errors import UserError
 from relcascade.exchange.cells import cell_text
 from relcascade.exchange.output import text_file
 from relcascade.exchange.results import Format, as_json, write_rows
-from relcascade.scale import Scale, fold
+from relcascade.names import fold
+from relcascade.scale import Scale
 
 # A spreadsheet makes numbers and dates of ids and queries. It leaves this column alone, so a row is known by it.
 KEY = "relcascade_key"

@@ -2,10 +2,12 @@
 
 import logging
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 from pyspark.sql import functions as F
 
 from relcascade.release import Releases
+from relcascade.warehouse.frames import together
 from relcascade.warehouse.lasting import HUMAN_LABELS, STAGE_SCORES
 from relcascade.warehouse.published import PUBLISHED, PUBLISHED_DAYS
 from relcascade.warehouse.run import run_id_at
@@ -25,9 +27,7 @@ def maintain(warehouse: Warehouse, cutoff: datetime | None = None) -> None:
     _drop_scores(warehouse, cutoff)
     _drop_working_rows(warehouse, cutoff)
     Releases(storage.releases).drop_shared(cutoff)
-    for table in [table for table in TABLES if table is not HUMAN_LABELS]:
-        if not warehouse.metadata(table, "snapshots").isEmpty():
-            _tidy(warehouse, table, cutoff)
+    together(*(partial(_tidy, warehouse, table, cutoff) for table in TABLES if table is not HUMAN_LABELS))
 
 
 def _drop_working_rows(warehouse: Warehouse, cutoff: datetime) -> None:
@@ -64,7 +64,9 @@ def _tidy(warehouse: Warehouse, table: Table, cutoff: datetime) -> None:
     # The snapshot that was current at the cutoff stays, since a reader may have opened it later.
     history = warehouse.metadata(table, "history").where(F.col("made_current_at") < F.lit(cutoff))
     (oldest_kept,) = history.agg(F.unix_millis(F.max("made_current_at"))).collect()[0]
-    if oldest_kept and not _is_half_published(warehouse, table):
+    if not oldest_kept:
+        return
+    if len(history.take(2)) > 1 and not _is_half_published(warehouse, table):
         warehouse.call(
             "expire_snapshots", table, f"older_than => timestamp_millis({oldest_kept}), stream_results => true"
         )

@@ -12,7 +12,7 @@ from pyspark.sql import types as T
 from relcascade.config.data import Source, Template
 from relcascade.config.settings import Settings
 from relcascade.errors import UserError
-from relcascade.section import suggestion
+from relcascade.names import suggestion
 from relcascade.warehouse.session import cause_of
 from relcascade.warehouse.trec_run import read_trec_run
 

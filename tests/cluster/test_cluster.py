@@ -119,6 +119,7 @@ def test_a_backfill_keeps_its_release_and_tells_of_the_day_that_fails(cluster, r
     assert states() == ["success", "failed"]
     assert [run["conf"]["release"] for run in states.runs] == [live.name] * 2
     tasks = api(f"dags/relcascade_daily/dagRuns/{states.runs[1]['dag_run_id']}/taskInstances")["task_instances"]
+    assert {task["priority_weight"] for task in tasks} == {1}
     assert {(task["task_id"], task["try_number"]) for task in tasks if task["state"] == "failed"} == {("extract", 1)}
     for messages in (inbox.mail, inbox.hooks):
         late, failed = sorted(messages, key=lambda message: "late" not in message["title"])
@@ -178,4 +179,5 @@ def test_airflow_shows_the_runs_in_a_browser(cluster, api):
         page.wait_for_timeout(3000)
         page.screenshot(path=cluster.folder / "airflow.png")
         assert "alert_email" in page.inner_text("body")
+    assert api("dags/relcascade_daily/dagVersions")["total_entries"] == 1
     assert api("importErrors")["total_entries"] == 0
