@@ -27,6 +27,7 @@ class Period:
     def __init__(self, warehouse: Warehouse, published: Rows) -> None:
         self.warehouse, self.published = warehouse, published
         self.days: list[date] = [row["day"] for row in published]
+        self._frames: dict[Table, DataFrame] = {}
 
     @classmethod
     def between(cls, warehouse: Warehouse, first: date | None, last: date | None) -> "Period":
@@ -69,6 +70,11 @@ class Period:
         return Metrics.model_validate_json(stored) if stored else self.warehouse.settings.metrics
 
     def read(self, table: Table) -> DataFrame:
+        if table not in self._frames:
+            self._frames[table] = self._live_rows(table)
+        return self._frames[table]
+
+    def _live_rows(self, table: Table) -> DataFrame:
         """A day that a newer run is replacing, or died in replacing, is read as it stood before."""
         is_live = F.col("run_id").isin([row["run_id"] for row in self.published])
         rows = self.warehouse.read_frozen(table).where(F.col("day").isin(self.days))
