@@ -15,6 +15,7 @@ from datetime import date
 from pathlib import Path
 
 import pandas as pd
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from benchmarks.pairs import home_depot
@@ -91,11 +92,11 @@ def inside_spark(settings: Path, release: str) -> Figures:
         model = released_model(warehouse.settings, loaded, loaded.ladder[1])
         unseen = warehouse.read(PAIRS).withColumn("input_key", F.concat("input_key", F.lit("+"))).distinct().persist()
         warming = F.col("input_key") < "1"
-        scores_for(warehouse, model, unseen.where(warming), "warming")
+        scores_for(warehouse, model, unseen.where(warming), "warming", DataFrame.persist)
         inputs = unseen.where(~warming).drop_duplicates(["input_key"])
         texts = inputs.toArrow().to_pandas()
         start = time.perf_counter()
-        scores_for(warehouse, model, inputs, "timed")
+        scores_for(warehouse, model, inputs, "timed", DataFrame.persist)
         inside = len(texts) / (time.perf_counter() - start)
     scorer, start = Scorer(model.folder, model.precision), time.perf_counter()
     scorer.score(texts["normalized_query"].tolist(), texts["product_text"].tolist())

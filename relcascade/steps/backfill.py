@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from datetime import UTC, date, datetime
+from datetime import date
 from functools import reduce
 from typing import Any
 
@@ -58,7 +58,7 @@ def estimate(warehouse: Warehouse, release: Release, days: Sequence[date]) -> Ro
     waiting = without_history(reduce(DataFrame.union, seen).groupBy("input_key").agg(F.min("day").alias("day")))
     unscored = dict.fromkeys(days, 0.0)  # As so many inputs at the first stage.
     for stage, reach in zip(release.stages, release.reach, strict=True):
-        scores = scores_of(cache(warehouse, stage.model_version, datetime.now(UTC)), waiting)
+        scores = scores_of(cache(warehouse, stage.model_version), waiting)
         decided = routed(waiting, scores, release).localCheckpoint()
         missing = dict(map(tuple, decided.where("probabilities IS NULL").groupBy("day").count().collect()))
         for day, row in rows.items():

@@ -1,7 +1,5 @@
 """Holding a day to its spending cap."""
 
-from datetime import UTC, datetime
-
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
@@ -27,7 +25,7 @@ def unaffordable(warehouse: Warehouse, run: Run, release: Release, index: int, p
         (cap - _spent(warehouse, run, release, index)) / each if index else cap / release.stages[0].relative_cost
     )
     # This run's own scores are not free, so that a retry draws the same line.
-    free = cache(warehouse, release.stages[index].model_version, datetime.now(UTC)).where(F.col("run_id") != run.run_id)
+    free = cache(warehouse, release.stages[index].model_version).where(F.col("run_id") != run.run_id)
     inputs = pairs.groupBy("input_key").agg(F.sum("impressions").alias("traffic"), F.min("best_position").alias("top"))
     place = F.row_number().over(Window.orderBy(F.desc("traffic"), "top", "input_key"))
     inputs = inputs.join(free, "input_key", "left_anti").withColumn("place", place)

@@ -15,6 +15,7 @@ from relcascade.steps.examples import labelled_inputs
 from relcascade.steps.models import require_fitting_card, trained_model
 from relcascade.steps.scores import scores_for
 from relcascade.steps.udfs import timing_udf
+from relcascade.warehouse.frames import persisting
 from relcascade.warehouse.store import Warehouse
 from relcascade.warehouse.working import PAIRS
 
@@ -61,8 +62,9 @@ def probabilities(warehouse: Warehouse, models: Sequence[StageModel], inputs: pd
     """(inputs, models, grades), for `inputs` with `input_key`, `query` and `product_text`."""
     frame, columns = _to_spark(warehouse, inputs), []
     for model in models:
-        scores = scores_for(warehouse, model, frame, "calibration").select("input_key", "probabilities")
-        found = scores.toArrow().to_pandas().set_index("input_key")["probabilities"].reindex(inputs["input_key"])
+        with persisting() as keep:
+            scores = scores_for(warehouse, model, frame, "calibration", keep).select("input_key", "probabilities")
+            found = scores.toArrow().to_pandas().set_index("input_key")["probabilities"].reindex(inputs["input_key"])
         if found.isna().any():
             raise UserError(
                 f"Stage '{model.stage.name}' gives NaN probabilities for {found.isna().sum():,} of {len(found):,} "

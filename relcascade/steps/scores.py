@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 from relcascade.config.stages import Stage
 from relcascade.models.card import StageModel
 from relcascade.steps.udfs import scoring_udf
-from relcascade.warehouse.frames import persisting
+from relcascade.warehouse.frames import Keep, persisting
 from relcascade.warehouse.lasting import STAGE_SCORES
 from relcascade.warehouse.launch import is_local
 from relcascade.warehouse.store import Warehouse
@@ -22,18 +22,20 @@ INPUT = ("input_key", *_TEXT)
 _ROWS_IN_A_TASK = 5000
 
 
-def scores_for(warehouse: Warehouse, model: StageModel, inputs: DataFrame, run_id: str) -> DataFrame:
+def scores_for(warehouse: Warehouse, model: StageModel, inputs: DataFrame, run_id: str, keep: Keep) -> DataFrame:
     """One committed score for each of the distinct `inputs`, except those that the model can't answer."""
-    now = datetime.now(UTC)
-    with persisting() as keep:
-        missing = inputs.select(*INPUT).join(cache(warehouse, model.version, now), "input_key", "left_anti")
-        _score(warehouse, model, keep(missing), run_id)
-    return scores_of(cache(warehouse, model.version, now), inputs)
+    found = keep(scores_of(cache(warehouse, model.version), inputs))
+    missing = keep(inputs.select(*INPUT).join(found, "input_key", "left_anti"))
+    if not (count := missing.count()):
+        return found
+    _score(warehouse, model, missing, count, run_id)
+    # The filter skips the files of all earlier runs, so a long history is read only once.
+    return found.union(scores_of(cache(warehouse, model.version).where(F.col("run_id") == run_id), missing))
 
 
-def cache(warehouse: Warehouse, version: str, now: datetime) -> DataFrame:
-    """Older scores are ignored, so that a long history does not slow a day."""
-    since = now - timedelta(days=warehouse.settings.scoring.cache_days)
+def cache(warehouse: Warehouse, version: str) -> DataFrame:
+    """Older scores are ignored, which bounds what history costs a day."""
+    since = datetime.now(UTC) - timedelta(days=warehouse.settings.scoring.cache_days)
     scores = warehouse.read_frozen(STAGE_SCORES)
     return scores.where((F.col("model_version") == version) & (F.col("scored_at") >= F.lit(since)))
 
@@ -45,12 +47,9 @@ def scores_of(cached: DataFrame, inputs: DataFrame) -> DataFrame:
     return wanted.groupBy("input_key").agg(earliest.alias("score")).select("input_key", "score.*")
 
 
-def _score(warehouse: Warehouse, model: StageModel, inputs: DataFrame, run_id: str) -> None:
+def _score(warehouse: Warehouse, model: StageModel, inputs: DataFrame, count: int, run_id: str) -> None:
     """Each chunk is one commit, so a retry pays again for one chunk at most."""
-    count = inputs.count()
     chunks = math.ceil(count / warehouse.settings.scoring.chunk_rows)
-    if not chunks:
-        return
     score = scoring_udf(model)(*_TEXT)
     stamp = {"model_version": F.lit(model.version), "run_id": F.lit(run_id), "scored_at": F.current_timestamp()}
     # Ranges of the text keep a query's pairs together, to share their prefix, and yet split a huge query evenly.

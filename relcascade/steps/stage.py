@@ -28,7 +28,9 @@ def score_stage(warehouse: Warehouse, run: Run, name: str) -> None:
     is_deferred, is_cached = F.col("outcome") == "deferred", F.coalesce(F.col("run_id") != run.run_id, F.lit(False))
     with persisting() as keep:
         waiting = keep(_waiting(warehouse, run, release, index))
-        scores = scores_for(warehouse, released_model(settings, release, release.stages[index]), waiting, run.run_id)
+        scores = scores_for(
+            warehouse, released_model(settings, release, release.stages[index]), waiting, run.run_id, keep
+        )
         own = {"cached": is_cached, "seconds": F.coalesce(F.when(~is_cached, F.col("seconds")), F.lit(0.0))}
         rows = keep(routed(waiting, scores, release).withColumns(own))
         inputs, answered, cached = rows.agg(F.count("*"), F.count("probabilities"), F.count_if("cached")).collect()[0]

@@ -134,8 +134,17 @@ class Cluster:
             self.start("spark-worker-gpu", command, f"worker-{number}", **environment)
 
     def start_airflow(self):
+        """Its tasks get their logins from connections, while commands get theirs from the environment."""
+        logins = {
+            "relcascade_catalog": ("RELCASCADE_CATALOG_USER", "RELCASCADE_CATALOG_PASSWORD"),
+            "relcascade_store": ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"),
+        }
+        for connection, names in logins.items():
+            login, password = (self.environment("scheduler")[name] for name in names)
+            options = f"--conn-type generic --conn-login {login} --conn-password {password}"
+            assert self.run(f"airflow connections add {connection} {options}").returncode == 0
         for service in ("api-server", "dag-processor", "scheduler"):
-            self.start(service)
+            self.start(service, **{name: "" for names in logins.values() for name in names})
         until(lambda: listens(self.ports[8080]), 180, "the API server")
 
 
