@@ -1,5 +1,6 @@
 """Each list's shortfall, split by cause, and its sums."""
 
+import math
 from collections.abc import Sequence
 
 from pyspark.sql import Column, DataFrame
@@ -26,7 +27,9 @@ def root_causes(lists: DataFrame, k: int, gains: Sequence[float], scale: Scale) 
     nothing_good = F.get("pool", 0)["grade"] < scale.middle
     ndcg, perfect = F.try_divide(served, pooled), gains[-1] * sum(discounts(k))
     lost = F.col("impressions") * F.when(nothing_good, 1.0).otherwise(1 - ndcg)
-    chance = _chance_above(F.col("better.probabilities"), F.col("blamed.probabilities"))
+    none_reach_the_middle = F.col("reaching")[math.ceil(scale.middle) - 1][0]
+    swap_holds = _chance_above(F.col("better.probabilities"), F.col("blamed.probabilities"))
+    chance = F.when(nothing_good, none_reach_the_middle).otherwise(swap_holds)
     details = {"product_id": "product_id", "text": "product_text", "decided_by": "decided_by"}
     return lists.select(
         *LIST,

@@ -157,7 +157,12 @@ ROOT_CAUSES = _daily(
     Column("better_product_id", "string", "The best product that was not shown above it."),
     Column("better_text", "string", "Its product text."),
     Column("better_decided_by", "string", "The stage that graded the better product."),
-    Column("verdict_chance", "double", "The chance that people would grade the better product above the blamed."),
+    Column(
+        "verdict_chance",
+        "double",
+        "The chance that people would grade the better product above the blamed or, for `nothing_better_seen`, "
+        "find nothing good either.",
+    ),
     Column("unsure", "boolean", "Whether that chance is under 2 in 3, or the blamed product has no label."),
 )
 

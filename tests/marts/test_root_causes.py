@@ -12,7 +12,9 @@ from tests.marts.days import GAINS, lists_of, random_day
 def test_each_planted_fault_is_named_with_its_products(spark):
     shown = {("misordered", "q"): "bA", ("buried", "q"): "bcA", ("missed_retrieval", "q"): "bc", ("fine", "q"): "Ab"}
     shown |= {("poor", "poor"): "bc", ("junk", "junk"): "c", ("doubtful", "d"): "xy", ("gap", "q"): "?A"}
+    shown |= {("maybe", "m"): "xy"}
     grades = {("q", "A"): 4, ("q", "b"): 1, ("q", "c"): 0, ("poor", "b"): 1, ("poor", "c"): 0, ("junk", "c"): 0}
+    grades |= {("m", product): [0.4, 0.3, 0.3, 0, 0] for product in "xy"}
     grades |= {("d", "x"): [0, 0, 0, 0.6, 0.4], ("d", "y"): [0, 0, 0, 0.4, 0.6]}
     rows = {row["ranker"]: row for row in root_causes(lists_of(spark, shown, grades), 2, GAINS, Scale()).collect()}
     for fault in ("misordered", "buried", "missed_retrieval"):
@@ -26,6 +28,7 @@ def test_each_planted_fault_is_named_with_its_products(spark):
         ("nothing_better_seen", 4),
         ("nothing_better_seen", 4),
     ]
+    assert (rows["maybe"]["verdict_chance"], rows["maybe"]["unsure"]) == (pytest.approx(0.49), True)
     assert rows["doubtful"]["verdict_chance"] == pytest.approx(0.36)
     assert (rows["doubtful"]["unsure"], rows["gap"]["unsure"], rows["gap"]["verdict_chance"]) == (True, True, None)
 
