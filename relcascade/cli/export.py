@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option, Typer
 
-from relcascade.cli.options import From, To, open_period
+from relcascade.cli.options import From, To, day_option, open_period
 from relcascade.errors import UserError
 
 if TYPE_CHECKING:
@@ -36,20 +36,22 @@ class Split(StrEnum):
 
 
 @contextmanager
-def _writing(output: Path, first: date | None, last: date | None, *suffixes: str) -> Iterator["Period"]:
+def _writing(
+    output: Path, first: date | None, last: date | None, *suffixes: str, days: int | None = None
+) -> Iterator["Period"]:
     from relcascade.exchange.output import require_writable
 
     require_writable(output, *suffixes)
-    with open_period(first, last) as period:
+    with open_period(first, last, days) as period:
         yield period
     print(f"Wrote {output}, from {period}.")
 
 
 @contextmanager
-def _writing_sheet(output: Path, first: date | None, last: date | None) -> Iterator["Period"]:
+def _writing_sheet(output: Path, first: date | None, last: date | None, days: int | None = None) -> Iterator["Period"]:
     if output.exists():
         raise UserError(f"{output} exists, and may hold people's grades. Remove it, or give another name.")
-    with _writing(output, first, last, ".csv", ".json") as period:
+    with _writing(output, first, last, ".csv", ".json", days=days) as period:
         yield period
     print(f"A grade is {period.warehouse.settings.scale.describe()}. Bring them back with `relcascade import`.")
 
@@ -86,7 +88,7 @@ def run(ranker: Annotated[str, Option()], output: Output, first: From = None, la
 @app.command()
 def audit(
     output: Sheet,
-    first: From = None,
+    first: Annotated[date | None, day_option("--from", "The first day. Default: the last day alone.")] = None,
     last: To = None,
     queries: Annotated[int, Option(min=1, max=100_000, help="How many to draw.")] = 100,
     seed: Annotated[int, Option(help="Another seed gives another draw.")] = 0,
@@ -94,7 +96,7 @@ def audit(
     """Random whole queries for people to grade, without the model's grades."""
     from relcascade.steps.export import export_audit
 
-    with _writing_sheet(output, first, last) as period:
+    with _writing_sheet(output, first, last, days=1) as period:
         export_audit(period, queries, seed, output)
 
 

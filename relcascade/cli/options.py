@@ -32,13 +32,13 @@ ReleaseName = Annotated[str | None, Option("--release", help="Default: the live 
 
 
 @contextmanager
-def open_period(first: date | None, last: date | None) -> Iterator["Period"]:
+def open_period(first: date | None, last: date | None, days: int | None = None) -> Iterator["Period"]:
     from relcascade.config.settings import load_settings
     from relcascade.steps.period import Period
     from relcascade.warehouse.store import open_warehouse
 
     with open_warehouse(load_settings()) as warehouse:
-        yield Period.between(warehouse, first, last)
+        yield Period.between(warehouse, first, last, days)
 
 
 def show(figures: Any, in_words: Callable[[Any], str], as_json: bool) -> None:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping
 from datetime import date
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ from relcascade.marts.samples import latest
 from relcascade.steps.people import People
 from relcascade.steps.period import Period
 from relcascade.steps.publish import publish_audit
-from relcascade.warehouse.frames import Rows, few_rows
+from relcascade.warehouse.frames import Rows, few_rows, together
 from relcascade.warehouse.lasting import HUMAN_LABELS
 from relcascade.warehouse.published import LABELS, PUBLISHED_DAYS, TRAINING_DATA
 from relcascade.warehouse.run import Run
@@ -99,8 +99,8 @@ def _report_matches(warehouse: Warehouse) -> None:
 def _publish_audit(warehouse: Warehouse, rating: Mapping[str, Any]) -> None:
     if rating["purpose"] == "audit":
         days = warehouse.read(PUBLISHED_DAYS).where(F.col("day").between(rating["audit_from"], rating["audit_to"]))
-        for row in few_rows(days.orderBy("day")):
-            publish_audit(warehouse, Run(row["day"], row["run_id"], row["release"]), Period(warehouse, [row]).metrics)
+        runs = {Run(row["day"], row["run_id"], row["release"]): Period(warehouse, [row]) for row in few_rows(days)}
+        together(*(partial(publish_audit, warehouse, run, day.metrics) for run, day in runs.items()))
 
 
 def rater_agreement(period: Period) -> Rows:

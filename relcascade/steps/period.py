@@ -15,7 +15,7 @@ from relcascade.warehouse.store import Warehouse
 from relcascade.warehouse.table import Table
 from relcascade.warehouse.working import PAIRS, RESULTS
 
-DEFAULT_DAYS = 14
+_DEFAULT_DAYS = 14
 
 
 def _spans(days: list[date]) -> str:
@@ -30,13 +30,13 @@ class Period:
         self._frames: dict[Table, DataFrame] = {}
 
     @classmethod
-    def between(cls, warehouse: Warehouse, first: date | None, last: date | None) -> "Period":
-        """Both ends are included. By default the last is the latest published day, and there are 14."""
+    def between(cls, warehouse: Warehouse, first: date | None, last: date | None, days: int | None = None) -> "Period":
+        """Both ends are included. By default the last is the latest published day, and there are 14 `days`."""
         published = sorted(few_rows(warehouse.read(PUBLISHED_DAYS)), key=lambda row: row["day"])
         if not published:
             raise UserError("No day is published yet. Run `relcascade run --day YYYY-MM-DD`.")
         last = last or published[-1]["day"]
-        first = first or last - timedelta(days=DEFAULT_DAYS - 1)
+        first = first or last - timedelta(days=(days or _DEFAULT_DAYS) - 1)
         if chosen := [row for row in published if first <= row["day"] <= last]:
             return cls(warehouse, chosen)
         raise UserError(f"No day from {first} to {last} is published. These are: {cls(warehouse, published)}.")

@@ -55,7 +55,7 @@ def publish_audit(warehouse: Warehouse, run: Run, metrics: Metrics) -> None:
         texts = publication.pairs.select(*PAIR, "product_text")
         labelled = keep(warehouse.read_run(published.LABELS, run).join(texts, PAIR, "left"))
         tables = publication.metrics(labelled, metrics)
-        publication.commit(tables)
+        publication.commit({table: tables[table] for table in (published.QUERY_NDCG, published.DAILY_NDCG)})
         (audited,) = tables[published.DAILY_NDCG].agg(F.max("audited_queries")).collect()[0]
         log.info("%s: %s queries are wholly audited; corrected_ndcg needs %d", run.day, audited, MIN_AUDITED)
         enforce(warehouse, run, "audit", publication.audit_checks(labelled))
