@@ -42,7 +42,7 @@ def faults(log: pd.DataFrame, products: pd.DataFrame) -> dict[str, tuple[pd.Data
 def fired(warehouse: Warehouse, day: date) -> str:
     with suppress(UserError):
         run_day(warehouse, usable_release(warehouse.settings), day)
-    checks = warehouse.read(QUALITY_CHECKS, day=day).toPandas()
+    checks = warehouse.read(QUALITY_CHECKS, day=day).toArrow().to_pandas()
     checks = checks[checks["run_id"] == checks["run_id"].max()]
     failures = [f"{each.check} {each.value:.3f} ({each.bound:.3f})" for each in checks[~checks["passed"]].itertuples()]
     return ", ".join(failures) or f"none of {len(checks)}"

@@ -44,7 +44,9 @@ def guardrail(
 
 
 def features(
-    columns: Annotated[list[str], Argument(metavar="COLUMN...", help="Some of sources.results.features.")],
+    columns: Annotated[
+        list[str] | None, Argument(metavar="COLUMN...", help="Default: all of sources.results.features.")
+    ] = None,
     first: From = None,
     last: To = None,
     k: K = None,
@@ -55,7 +57,11 @@ def features(
     from relcascade.steps.features import judge_features
 
     with open_period(first, last) as period:
-        show(judge_features(period, columns, k), describe_features, as_json)
+        show(
+            judge_features(period, columns or period.warehouse.settings.sources.results.features, k),
+            describe_features,
+            as_json,
+        )
 
 
 def report(

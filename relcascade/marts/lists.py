@@ -35,6 +35,7 @@ def graded_lists(results: DataFrame, labels: DataFrame, gains: Sequence[float], 
         _best(F.col("gain"), depth).alias("logged"),
         F.max("impressions").alias("impressions"),
         F.min_by("slices", "position").alias("slices"),
+        F.max_by("slice_shares", F.struct("impressions", -F.col("position"))).alias("slice_shares"),
     )
     # Sorted, so that a rerun adds the same numbers in the same order.
     probabilities = F.sort_array(F.collect_list("probabilities"))

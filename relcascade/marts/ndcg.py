@@ -19,7 +19,7 @@ _NOTHING = 1e-9
 def query_ndcg(lists: DataFrame, metrics: Metrics, gains: Sequence[float]) -> DataFrame:
     """One row per ranker, k and query. `ndcg` is null where no ranker showed anything relevant."""
     at_each_k = F.array(*(_at(k, gains, metrics.defect_grade) for k in sorted(set(metrics.k))))
-    return lists.select(*LIST, "impressions", "slices", F.inline(at_each_k))
+    return lists.select(*LIST, "impressions", "slices", "slice_shares", F.inline(at_each_k))
 
 
 def with_audit(by_query: DataFrame, audited: DataFrame | None) -> DataFrame:

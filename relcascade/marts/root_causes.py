@@ -35,6 +35,7 @@ def root_causes(lists: DataFrame, k: int, gains: Sequence[float], scale: Scale) 
         *LIST,
         "impressions",
         "slices",
+        "slice_shares",
         F.lit(k).alias("k"),
         ndcg.alias("ndcg"),
         lost.alias("traffic_lost"),
@@ -78,7 +79,7 @@ def root_cause_totals(causes: DataFrame) -> DataFrame:
     by_product = F.map_concat("slices", F.create_map(F.lit("blamed_product_id"), "blamed_product_id"))
     rows = in_each_slice(causes.withColumn("slices", by_product))
     rows = rows.where((F.col("slice") != "blamed_product_id") | F.col("slice_value").isNotNull())
-    traffic, lost = F.col("impressions"), F.col("traffic_lost")
+    traffic, lost = F.col("impressions"), F.col("traffic_lost") * F.col("share")
     amounts = {"impressions": traffic, "traffic_lost": lost, "unsure_traffic_lost": F.when(F.col("unsure"), lost)}
     *of_ranking, nothing_good = CAUSES
     amounts |= {cause: F.when(F.col("cause") != nothing_good, traffic * F.col(cause)) for cause in of_ranking}

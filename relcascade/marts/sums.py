@@ -18,9 +18,24 @@ class Estimate(TypedDict):
 
 
 def in_each_slice(rows: DataFrame) -> DataFrame:
-    """Each row once for `all` and once for each of its `slices`, with `slice` and `slice_value`."""
-    slices = F.map_concat(F.create_map(F.lit("all"), F.lit("all")), "slices")
-    return rows.select("*", F.explode(slices).alias("slice", "slice_value"))
+    """Each row once for `all` and once for each slice value that it has, with `slice` and `slice_value`.
+
+    Its `impressions` become those that fall to that value, and `share` is their part of the whole.
+    """
+    split = F.coalesce("slice_shares", F.array())
+    whole = F.filter(
+        F.map_entries(F.map_concat(F.create_map(F.lit("all"), F.lit("all")), "slices")),
+        lambda entry: ~F.exists(split, lambda each: each["slice"] == entry["key"]),
+    )
+    fields = F.transform(
+        whole,
+        lambda each: F.struct(
+            each["key"].alias("slice"), each["value"].alias("slice_value"), F.lit(1.0).alias("share")
+        ),
+    )
+    return rows.select("*", F.inline(F.concat(fields, split))).withColumn(
+        "impressions", F.col("impressions") * F.col("share")
+    )
 
 
 def exact_sum(value: Column) -> Column:

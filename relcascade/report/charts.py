@@ -50,7 +50,7 @@ def trend(rows: Rows, days: Rows, k: int) -> str:
         beside = own["x"] + 0.08 * len(lines)
         expected.errorbar(beside, middle, (middle - low, high - middle), fmt="D", ms=4, color=lines[-1].get_color())
     published.set_title(f"NDCG@{k} on the published grades", loc="left", fontsize=11)
-    expected.set_title("Expected from people; \u25c6 corrected by an audit", loc="left", fontsize=11)
+    expected.set_title("Expected from the probabilities; \u25c6 corrected by an audit", loc="left", fontsize=11)
     for axes in (published, expected):
         _label_days(axes, days)
         for before, after in pairwise(days):

@@ -9,6 +9,7 @@ from relcascade.release import Release
 
 Figures = Mapping[str, Any]
 
+_FAR_AHEAD = 0.03
 _QUALITY = ("accuracy", "balanced_accuracy", "kappa", "severe_error_rate")
 
 
@@ -58,6 +59,12 @@ def describe_release(release: Release) -> str:
         f"at {figures['relative_cost']:.2f} of its cost.",
         _promise(figures["certificate"], rule["kind"] == "paper", figures["certify_share"]),
     ]
+    commonest = max(map(sum, figures["confusion"])) / figures["pairs"]
+    if figures["largest_accuracy"] <= commonest or figures["difference_interval"][0] > _FAR_AHEAD:
+        lines.append(
+            f"Warning: the largest stage alone gets {figures['largest_accuracy']:.3f}, and always giving the commonest "
+            f"grade {commonest:.3f}. It is a weak yardstick: raise its training.epochs, or import more labels."
+        )
     if rule["kind"] == "paper":
         lines.append("Thresholds: " + ", ".join(f"{threshold:.3f}" for threshold in rule["thresholds"]) + ".")
     if against := figures["against_live"]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from pyspark.sql import functions as F
 
+from relcascade.errors import UserError
 from relcascade.marts.comparison import QUERY
 from relcascade.marts.dcg import dot, grade_gains
 from relcascade.marts.features import blended_lists, feature_report
@@ -19,6 +20,10 @@ _ESTIMATES = ("agreement", "ndcg_gain", "shuffled_gain")
 def judge_features(period: Period, names: Sequence[str], k: int | None) -> dict[str, Any]:
     """On each ranker's latest list for each query, so that a query counts once."""
     settings = period.warehouse.settings
+    if not names:
+        raise UserError(
+            "There are no features. List their columns in sources.results.features, and run the days again."
+        )
     release, names, k = period.release(), period.features(*names), period.cut_off(k)
     latest = F.max(F.struct("day", "ideal_dcg")).alias("latest")
     lists = period.read(QUERY_NDCG).where(F.col("k") == k).groupBy("ranker", *QUERY).agg(latest)

@@ -29,8 +29,10 @@ def guardrail(period: Period, score: str, target: float) -> dict[str, Any]:
         results = results.join(audit.withColumnRenamed("grade", "audit_grade"), ["day", *RATED_PAIR], "left")
     else:
         results = results.withColumn("audit_grade", F.lit(None).cast("int"))
-    columns = ("day", "ranker", *QUERY, "position", "impressions", "slices", "score", "probabilities", "audit_grade")
-    swept = sweep(results.select(*columns), later[0], period.warehouse.settings.metrics.defect_grade)
+    columns = ("day", "ranker", *QUERY, "position", "impressions", "score", "probabilities", "audit_grade")
+    swept = sweep(
+        results.select(*columns, "slices", "slice_shares"), later[0], period.warehouse.settings.metrics.defect_grade
+    )
     swept = swept.withColumn("size", F.max("earlier.queries").over(Window.partitionBy(GROUP)))
     place = F.dense_rank().over(Window.partitionBy("ranker", "slice").orderBy(F.desc("size"), "slice_value"))
     large = (F.col("slice") == "all") | (F.col("size") >= MIN_QUERIES) & (F.col("place") <= _VALUES_OF_A_SLICE)

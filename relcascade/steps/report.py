@@ -10,11 +10,13 @@ from relcascade.report.page import render_page
 from relcascade.steps.period import Period
 from relcascade.warehouse import published
 from relcascade.warehouse.frames import Rows, few_rows, together
-from relcascade.warehouse.lasting import QUALITY_CHECKS
+from relcascade.warehouse.lasting import QUALITY_CHECKS, RELEASES
+from relcascade.warehouse.working import REJECTED_ROWS
 
 _WORST_QUERIES = 10
 _RESULTS_SHOWN = 10
 _FAILURES_SHOWN = 50
+_SLICES_SHOWN = 60
 
 
 def write_report(period: Period, path: Path | None = None) -> Path:
@@ -23,8 +25,14 @@ def write_report(period: Period, path: Path | None = None) -> Path:
     totals = today.read(published.ROOT_CAUSE_TOTALS).where("slice = 'all'")
     k = today.cut_off(None)
     trend = period.read(published.DAILY_NDCG).where(F.col("k") == k).where("slice = 'all'")
+    slices = today.read(published.DAILY_NDCG).where(F.col("k") == k).where("slice != 'all'")
     parts = {
         "trend": lambda: few_rows(trend.orderBy("ranker", "day")),
+        "slices": lambda: few_rows(
+            slices.orderBy(F.desc("queries"), "slice", "slice_value", "ranker").limit(_SLICES_SHOWN)
+        ),
+        "rejected": lambda: few_rows(today.read(REJECTED_ROWS).groupBy("reason").count().orderBy("reason")),
+        "releases": lambda: period.warehouse.read(RELEASES, release=today.published[0]["release"]).take(1),
         "changes": lambda: _changes(period, k),
         "stages": lambda: few_rows(today.read(published.ROUTING_ATTRIBUTION).orderBy("stage_order")),
         "grades": lambda: few_rows(period.read(published.LABELS).groupBy("day", "grade").count()),

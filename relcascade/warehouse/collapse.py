@@ -1,5 +1,7 @@
 """From a day's raw log rows to ranked lists, pairs and rejected rows."""
 
+from collections.abc import Sequence
+
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
@@ -7,6 +9,7 @@ from relcascade.config.data import Template
 from relcascade.config.settings import Settings
 from relcascade.models.text import MAX_QUERY_CHARACTERS
 from relcascade.warehouse.inputs import input_key, normalized, product_text, query_draw
+from relcascade.warehouse.table import SLICE_SHARES
 
 # A row with one of these faults was still shown at a known place, so it stays in its list, unlabelled.
 _LISTED_REASONS = ("blank_product_id", "product_not_found", "blank_title")
@@ -83,6 +86,10 @@ def collapse(inspected: DataFrame, settings: Settings) -> DataFrame:
         F.create_map(*features).cast("map<string,double>").alias("features"),
         F.max("product_text").alias("product_text"),
     )
+    if names := settings.sources.results.slices:
+        results = _with_slice_shares(results, listed.withColumns({"slot": slot, "weight": weight}), names)
+    else:
+        results = results.withColumn("slice_shares", F.array().cast(SLICE_SHARES.type))
     query = Window.partitionBy("locale", "normalized_query")
     ranked = Window.partitionBy("locale", "normalized_query", "ranker").orderBy(
         "mean_position", F.desc("impressions"), "product_id"
@@ -92,6 +99,26 @@ def collapse(inspected: DataFrame, settings: Settings) -> DataFrame:
         .withColumn("position", F.row_number().over(ranked))
         .drop("mean_position", "spelling", "slot")
     )
+
+
+def _with_slice_shares(results: DataFrame, rows: DataFrame, names: Sequence[str]) -> DataFrame:
+    """A result's log rows may differ in a slice such as the device. `slices` then gets the commonest value."""
+    key = F.struct("ranker", "locale", "normalized_query", "product_id", "slot").alias("result")
+    values = rows.select(key, "weight", F.explode("slices").alias("slice", "slice_value"))
+    values = values.where(F.col("slice").isin(*names))
+    # The trifle shares out a result that has no impressions.
+    weights = values.groupBy("result", "slice", "slice_value").agg(F.sum(F.col("weight") + 1e-12).alias("weight"))
+    share = F.round(F.col("weight") / F.sum("weight").over(Window.partitionBy("result", "slice")), 9)
+    entries = F.sort_array(F.collect_list(F.struct("slice", "slice_value", "share"))).alias("slice_shares")
+    shares = weights.withColumn("share", share).groupBy("result").agg(entries)
+
+    def commonest(name: Column, value: Column) -> Column:
+        own = F.filter("slice_shares", lambda each: each["slice"] == name)
+        best = F.array_max(F.transform(own, lambda each: F.struct(each["share"], each["slice_value"].alias("value"))))
+        return F.when(best.isNotNull(), best["value"]).otherwise(value)
+
+    joined = results.select("*", key).join(shares, "result", "left").drop("result")
+    return joined.withColumn("slices", F.transform_values("slices", commonest))
 
 
 def pairs(results: DataFrame) -> DataFrame:

@@ -12,6 +12,7 @@ from relcascade.warehouse.table import (
     RANKER,
     RELEASE,
     RUN_ID,
+    SLICE_SHARES,
     SLICES,
     TRUNCATED,
     Column,
@@ -82,6 +83,7 @@ QUERY_NDCG = _daily(
     NORMALIZED_QUERY,
     _TRAFFIC,
     _LIST_SLICES,
+    SLICE_SHARES,
     Column("dcg", "double", "DCG@k as served. An unlabelled result keeps its place and gains nothing."),
     Column("ideal_dcg", "double", "DCG@k of the best results that any ranker showed for the query that day."),
     *_METRICS,
@@ -97,7 +99,7 @@ DAILY_NDCG = _daily(
     _K,
     Column("slice", "string", "A slice column's name, or `all`."),
     Column("slice_value", "string", "The slice's value, or `all`."),
-    Column("queries", "bigint", "Queries in the slice."),
+    Column("queries", "bigint", "Queries in the slice. One that was seen with several values counts under each."),
     Column("null_queries", "bigint", "Those whose NDCG is null, because nothing relevant was shown."),
     Column("weighted_ndcg", "double", "The mean of `ndcg`, weighted by traffic."),
     *_METRICS,
@@ -137,6 +139,7 @@ ROOT_CAUSES = _daily(
     NORMALIZED_QUERY,
     _TRAFFIC,
     _LIST_SLICES,
+    SLICE_SHARES,
     _NDCG,
     Column(
         "traffic_lost", "double", "Traffic times 1 - NDCG; all of the traffic where the cause is `nothing_better_seen`."

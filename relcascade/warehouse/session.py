@@ -58,7 +58,8 @@ def cause_of(error: Exception) -> str:
 
 def attach_catalog(spark: SparkSession, settings: Settings) -> str:
     """Sets the session's SQL properties and returns the name of the catalog that holds the tables."""
-    conf = {"spark.sql.session.timeZone": settings.sources.time_zone}
+    # Otherwise one timestamp column as pandas writes it makes a whole file unreadable.
+    conf = {"spark.sql.session.timeZone": settings.sources.time_zone, "spark.sql.legacy.parquet.nanosAsLong": "true"}
     if is_local(spark.sparkContext.master or ""):
         conf["spark.sql.shuffle.partitions"] = str(4 * spark.sparkContext.defaultParallelism)
     if settings.storage.catalog is None:

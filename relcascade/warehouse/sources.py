@@ -9,18 +9,22 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from relcascade.config.data import Source, Template
+from relcascade.config.data import Source, Sources, Template
 from relcascade.config.settings import Settings
 from relcascade.errors import UserError
 from relcascade.names import suggestion
 from relcascade.warehouse.session import cause_of
 from relcascade.warehouse.trec_run import read_trec_run
 
+_NANOSECONDS = 10**17  # since 1970, in 1973
+
 
 class _Reader:
     """One source. A column is looked up in any letter case, and a miss names the setting to mend."""
 
-    def __init__(self, spark: SparkSession, name: str, source: Source) -> None:
+    def __init__(self, spark: SparkSession, name: str, sources: Sources) -> None:
+        source: Source = getattr(sources, name)
+        self._in_utc = sources.time_zone == "UTC"
         self._setting = f"sources.{name}"
         self._day_format = source.day_format
         try:
@@ -59,7 +63,12 @@ class _Reader:
         return F.nullif(F.trim(self.text(name, setting)), F.lit(""))
 
     def day(self, name: str) -> Column:
-        column, _ = self._column(name, "columns.day")
+        column, kind = self._column(name, "columns.day")
+        if isinstance(kind, T.LongType) and self._in_utc and not self._day_format:
+            # Elsewhere they are ambiguous: Spark drops the mark that tells local times from instants.
+            return F.when(
+                column > _NANOSECONDS, F.timestamp_micros(F.call_function("div", column, F.lit(1000))).cast("date")
+            )
         if self._day_format:
             return F.try_to_timestamp(column.cast("string"), F.lit(self._day_format)).cast("date")
         return F.try_to_timestamp(column.cast("string")).cast("date")
@@ -80,7 +89,7 @@ def _map(columns: Mapping[str, Column], value_type: str) -> Column:
 def read_results(spark: SparkSession, settings: Settings, day: date) -> DataFrame:
     """The day's log rows, unchecked: `position` and `impressions` are still text."""
     source = settings.sources.results
-    reader = _Reader(spark, "results", source)
+    reader = _Reader(spark, "results", settings.sources)
     names = source.columns
     return reader.frame.where(reader.is_on(names.day, day)).select(
         F.coalesce(reader.trimmed(names.ranker, "columns.ranker"), F.lit("default")).alias("ranker"),
@@ -97,7 +106,7 @@ def read_results(spark: SparkSession, settings: Settings, day: date) -> DataFram
 def describe_days(spark: SparkSession, settings: Settings) -> str:
     """For the message about an empty day: which days the source does hold."""
     source = settings.sources.results
-    reader = _Reader(spark, "results", source)
+    reader = _Reader(spark, "results", settings.sources)
     day = reader.day(source.columns.day)
     first, last, sample = reader.frame.agg(
         F.min(day), F.max(day), F.max(reader.text(source.columns.day, "columns.day"))
@@ -106,6 +115,8 @@ def describe_days(spark: SparkSession, settings: Settings) -> str:
         return f"Its days run from {first} to {last}."
     if sample is None:
         return "It is empty."
+    if sample.isdigit() and int(sample) > _NANOSECONDS:
+        return "Its days are in nanoseconds, whose zone Spark can't tell. Write them with coerce_timestamps='us'."
     return f"Its days look like {sample!r}: set sources.results.day_format, such as 'yyyyMMdd'."
 
 
@@ -115,7 +126,7 @@ def read_products(spark: SparkSession, settings: Settings, day: date, template: 
     Where the source holds daily snapshots, the latest one up to `day` is read.
     """
     source = settings.sources.products
-    reader = _Reader(spark, "products", source)
+    reader = _Reader(spark, "products", settings.sources)
     names = source.columns
     frame = reader.frame
     if names.day:

@@ -39,6 +39,13 @@ PRODUCT_TEXT = Column("product_text", "string", "The filled product template.")
 INPUT_KEY = Column("input_key", "string", "128-bit hash of the normalized query and the product text.")
 STAGE = Column("stage", "string", "The stage's name.")
 BEST_POSITION = Column("best_position", "int", "The highest place at which any ranker showed the pair.")
-SLICES = Column("slices", "map<string,string>", "Slice values by column name.")
+SLICES = Column(
+    "slices", "map<string,string>", "Slice values by column name. Of several, the one with most impressions."
+)
+SLICE_SHARES = Column(
+    "slice_shares",
+    "array<struct<slice:string,slice_value:string,share:double>>",
+    "How the impressions split over the values of the log's slice columns; for a list, its most shown result's.",
+)
 GRADE = Column("grade", "int", "The grade; 0 is the worst.")
 TRUNCATED = Column("truncated", "boolean", "Whether the product text was shortened to fit the model.")

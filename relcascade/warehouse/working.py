@@ -12,6 +12,7 @@ from relcascade.warehouse.table import (
     RANKER,
     RELEASE,
     RUN_ID,
+    SLICE_SHARES,
     SLICES,
     STAGE,
     TRUNCATED,
@@ -55,6 +56,7 @@ RESULTS = Table(
         Column("impressions", "double", "Times shown. A source row without a count is one impression."),
         Column("source_rows", "bigint", "Source rows that collapsed into this one."),
         SLICES,
+        SLICE_SHARES,
         Column("features", "map<string,double>", "The mean of each feature column."),
     ),
 )

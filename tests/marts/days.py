@@ -10,6 +10,7 @@ from pyspark.sql import functions as F
 from relcascade.config.running import Metrics
 from relcascade.marts.lists import graded_lists
 from relcascade.marts.ndcg import query_ndcg
+from relcascade.warehouse.table import SLICE_SHARES
 from tests.kit import public_data
 
 GAINS = [0.0, 1.0, 3.0, 7.0, 15.0]
@@ -29,6 +30,7 @@ def lists_of(spark, shown, grades, gains=GAINS, depth=10):
             "normalized_query": F.col("query"),
             "impressions": F.length("query").cast("double"),
             "slices": F.create_map(F.lit("initial"), F.substring("query", 1, 1)),
+            "slice_shares": F.lit(None).cast(SLICE_SHARES.type),
         }
     )
     certain = np.eye(5)
@@ -65,7 +67,9 @@ def home_depot(spark, day=None):
         pd.read_parquet(folder / "probabilities.parquet").astype({"product_id": str}).set_index(["query", "product_id"])
     )
     model, human = (
-        query_ndcg(lists_of(spark, shown, stored[name].to_dict()), Metrics(), GAINS).drop("slices").toPandas()
+        query_ndcg(lists_of(spark, shown, stored[name].to_dict()), Metrics(), GAINS)
+        .drop("slices", "slice_shares")
+        .toPandas()
         for name in ("stage_3", "grade")
     )
     return model.merge(human[["ranker", "query", "ndcg"]].rename(columns={"ndcg": "human_ndcg"}))

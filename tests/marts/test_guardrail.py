@@ -9,6 +9,7 @@ from pyspark.sql import functions as F
 
 from relcascade.marts.guardrail import recommend, sweep
 from relcascade.warehouse.frames import few_rows
+from relcascade.warehouse.table import SLICE_SHARES
 from tests.marts.days import frame_of
 
 DAYS = date(2026, 1, 1), date(2026, 1, 2)
@@ -38,6 +39,7 @@ def advice(spark, results):
     rows = frame_of(spark, results).withColumns(
         {"probabilities": F.array("defect", 1 - F.col("defect")), "slices": F.create_map(F.lit("half"), half)}
     )
+    rows = rows.withColumn("slice_shares", F.lit(None).cast(SLICE_SHARES.type))
     swept = pd.DataFrame(few_rows(sweep(rows, DAYS[1], 0)))
     return {key: recommend(rows.to_dict("records"), 0.2) for key, rows in swept.groupby(["ranker", "slice_value"])}
 

@@ -21,7 +21,11 @@ from tests.marts.days import GAINS, home_depot, lists_of, random_day
 
 def assert_as_ir_measures(spark, shown, grades, metrics):
     gains = grade_gains(metrics, 5)
-    ours = query_ndcg(lists_of(spark, shown, grades, gains, max(metrics.k)), metrics, gains).drop("slices").toPandas()
+    ours = (
+        query_ndcg(lists_of(spark, shown, grades, gains, max(metrics.k)), metrics, gains)
+        .drop("slices", "slice_shares")
+        .toPandas()
+    )
     qrels = {query: {} for _, query in shown}
     for (query, product), grade in grades.items():
         qrels[query][product] = int(gains[grade])

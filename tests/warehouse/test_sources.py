@@ -1,10 +1,13 @@
 from datetime import date
 
+import pandas as pd
 import pytest
 
 from relcascade.errors import UserError
+from relcascade.marts.sums import in_each_slice
 from relcascade.warehouse import collapse
 from relcascade.warehouse.sources import describe_days, read_products, read_results
+from relcascade.warehouse.table import SLICE_SHARES
 from tests.kit import make_settings
 
 DAY = date(2026, 12, 1)
@@ -62,6 +65,23 @@ def test_impressions_collapse_into_one_list_by_weighted_mean_position(inspect):
     _, results = inspect(log("('Sofa', 1.0D, 1, 1), ('sofa ', 1.0D, 5, 9), ('SOFA', 2.0D, 4, 2), ('Sofa', 3.0D, 7, 0)"))
     rows = results.orderBy("position").select("query", "product_id", "impressions", "source_rows").collect()
     assert list(map(tuple, rows)) == [("sofa ", "2", 2, 1), ("sofa ", "1", 10, 2), ("sofa ", "3", 0, 1)]
+
+
+def test_a_result_counts_under_each_device_that_it_was_shown_on(inspect):
+    values = ", ".join(f"('q', 1, 1, 1, {device})" for device in ["'desk'"] * 2 + ["'phone'", "NULL"])
+    _, results = inspect(log(values, "query, product_id, position, views, device") | {"slices": ["device"]})
+    assert results.first()["slices"] == {"device": "desk"}
+    assert dict(results.dtypes)["slice_shares"] == SLICE_SHARES.type
+    shown = dict(map(tuple, in_each_slice(results).select("slice_value", "impressions").collect()))
+    assert shown == {"all": 4, "desk": 2, "phone": 1, None: 1}
+
+
+def test_the_nanosecond_timestamps_of_pandas_are_read_or_named(inspect, warehouse, tmp_path):
+    days = pd.to_datetime(["2026-12-01 23:59", "2026-12-02 00:00"])
+    pd.DataFrame({"day": days, "query": "q", "product_id": 1, "position": 1}).to_parquet(tmp_path / "log.parquet")
+    assert inspect({"path": "log.parquet"})[0].count() == 1
+    sources = {"results": {"path": "log.parquet"}, "products": {"sql": PRODUCTS}, "time_zone": "America/Chicago"}
+    assert "coerce_timestamps" in describe_days(warehouse.spark, make_settings(tmp_path, sources=sources))
 
 
 def test_product_text_comes_from_the_locale_and_the_latest_snapshot(inspect):
