@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/relcascade demo demo
 
 test: lint
-	$(BIN)/pytest -m "not long" --numprocesses 2 --dist loadfile
+	$(BIN)/pytest -m "not long" --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 quick: lint
 	$(BIN)/pytest -m "not slow and not long"
