@@ -43,16 +43,17 @@ def volume_checks(rows: int, usual: Usual, bounds: Checks, inspected: DataFrame)
 def rejection_checks(reasons: Mapping[str | None, int], bounds: Checks, inspected: DataFrame) -> list[Check]:
     """`reasons` counts a day's rows by reason for rejection, None for good ones."""
     bad = {reason: count for reason, count in reasons.items() if reason not in (None, NOT_SAMPLED)}
-    rows = max(sum(bad.values()) + reasons.get(None, 0), 1)
     listing = ", ".join(f"{count:,} {reason}" for reason, count in sorted(bad.items())) or "none"
 
     def sample(*wanted: str | None) -> Sample:
         return lambda: rejected_rows(inspected).where(F.col("reason").isin(*wanted))
 
-    # These are found before the sample is drawn.
-    unsampled = sum(bad.get(reason, 0) for reason in ("blank_query", "query_too_long"))
-    share, rows = unsampled / sum(reasons.values()), max(rows - unsampled, 1)
-    share += (1 - share) * (sum(bad.values()) - unsampled) / rows
+    # Bad queries are counted in the whole log, and the other faults only in the sample.
+    bad_queries = bad.get("blank_query", 0) + bad.get("query_too_long", 0)
+    others = sum(bad.values()) - bad_queries
+    rows = max(others + reasons.get(None, 0), 1)
+    share = bad_queries / sum(reasons.values())
+    share += (1 - share) * others / rows
     advice = f"Rejected: {listing}. See `rejected_rows`, and mend the source or its column mapping."
     return [
         at_most("rejected_share", share, bounds, advice, sample(*bad)),

@@ -97,7 +97,7 @@ def _is_judgment(name: str) -> bool:
     return name.split("_of_")[0] in get_args(Judgment)
 
 
-def accept(warehouse: Warehouse, day: date, names: Sequence[str], reason: str) -> Rows:
+def accept(warehouse: Warehouse, day: date, names: Sequence[str], reason: str) -> None:
     """Of the day's latest run."""
     checks = few_rows(warehouse.read(QUALITY_CHECKS, day=day))
     latest = max((row["run_id"] for row in checks), default=None)
@@ -111,4 +111,3 @@ def accept(warehouse: Warehouse, day: date, names: Sequence[str], reason: str) -
     stamp = {"day": day, "reason": reason, "accepted_by": getpass.getuser(), "accepted_at": datetime.now(UTC)}
     rows = [{"check": name, "value": failed[name]["value"], **stamp} for name in names]
     warehouse.append(ACCEPTANCES, warehouse.rows(ACCEPTANCES, rows))
-    return rows

@@ -19,7 +19,7 @@ from relcascade.marts.agreement import agreement
 from relcascade.marts.labels import RATED_PAIR
 from relcascade.marts.samples import latest
 from relcascade.steps.people import People
-from relcascade.steps.period import Period
+from relcascade.steps.period import Period, published_metrics
 from relcascade.steps.publish import publish_audit
 from relcascade.warehouse.frames import Rows, few_rows, together
 from relcascade.warehouse.lasting import HUMAN_LABELS
@@ -99,8 +99,10 @@ def _report_matches(warehouse: Warehouse) -> None:
 def _publish_audit(warehouse: Warehouse, rating: Mapping[str, Any]) -> None:
     if rating["purpose"] == "audit":
         days = warehouse.read(PUBLISHED_DAYS).where(F.col("day").between(rating["audit_from"], rating["audit_to"]))
-        runs = {Run(row["day"], row["run_id"], row["release"]): Period(warehouse, [row]) for row in few_rows(days)}
-        together(*(partial(publish_audit, warehouse, run, day.metrics) for run, day in runs.items()))
+        runs = {
+            Run(row["day"], row["run_id"], row["release"]): published_metrics(warehouse, row) for row in few_rows(days)
+        }
+        together(*(partial(publish_audit, warehouse, run, metrics) for run, metrics in runs.items()))
 
 
 def rater_agreement(period: Period) -> Rows:

@@ -1,7 +1,9 @@
 """A range of published days, each read whole and from the run that is live."""
 
+from collections.abc import Mapping
 from datetime import date, timedelta
 from itertools import groupby
+from typing import Any
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
@@ -21,6 +23,11 @@ _DEFAULT_DAYS = 14
 def _spans(days: list[date]) -> str:
     runs = [[day for _, day in run] for _, run in groupby(enumerate(days), lambda each: each[1].toordinal() - each[0])]
     return ", ".join(f"{run[0]} to {run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+
+
+def published_metrics(warehouse: Warehouse, day: Mapping[str, Any]) -> Metrics:
+    """From a row of `published_days`. A day of format 1 has none, and takes those of the settings."""
+    return Metrics.model_validate_json(day["metrics"]) if day["metrics"] else warehouse.settings.metrics
 
 
 class Period:
@@ -59,15 +66,14 @@ class Period:
                 + "; ".join(f"{name} on {_spans(its_days)}" for name, its_days in days.items())
                 + ". Narrow --from and --to, or label them again with `relcascade backfill`."
             )
-        if len({self.only(day).metrics.gain for day in self.days}) > 1:
+        if len({published_metrics(self.warehouse, row).gain for row in self.published}) > 1:
             raise UserError(f"metrics.gain changed within {self}. Narrow the days, or run `relcascade backfill`.")
         return next(iter(releases))
 
     @property
     def metrics(self) -> Metrics:
         """As the last day was published."""
-        stored = self.published[-1]["metrics"]
-        return Metrics.model_validate_json(stored) if stored else self.warehouse.settings.metrics
+        return published_metrics(self.warehouse, self.published[-1])
 
     def read(self, table: Table) -> DataFrame:
         if table not in self._frames:
