@@ -82,9 +82,10 @@ def _peak_mib(device: str) -> float:
 def measure(job: Job) -> dict[str, Any]:
     """Each batch size runs once. The best one, and any that the job always wants, then run to a median."""
     score = {"relcascade": relcascade, "crossencoder": crossencoder, "peft": peft}[job["way"]](job)
+    first = None
     with torch.inference_mode():
         if job["way"] != "peft" or job["device"] != "cpu":  # Such a pass takes so long that warming up is lost in it.
-            score(job["sizes"][0])
+            first = len(job["queries"]) / _seconds(score, job["sizes"][0])[0]
         rounds, peaks = {}, {}
         for size in sorted(job["sizes"]):  # Rising, so that no size is charged with another's memory.
             rounds[size], peaks[size] = [_seconds(score, size)], _peak_mib(job["device"])
@@ -94,6 +95,7 @@ def measure(job: Job) -> dict[str, Any]:
     speeds = {size: len(job["queries"]) / median(seconds for seconds, _ in runs) for size, runs in rounds.items()}
     return {
         "pairs_per_second": speeds[best],
+        "in_the_first_pass": first,
         "batch_size": best,
         "by_batch_size": speeds,
         "peak_mib": peaks[best],

@@ -50,7 +50,6 @@ def draw(pairs: pd.DataFrame, count: int) -> Figures:
 
 
 def contest(job: Figures, python: Path | str = sys.executable) -> Figures:
-    print(f"Timing {job['way']} {job.get('backend', '')} in {job['precision']}", file=sys.stderr)
     path = Path(job["model"]).parent / "job.json"
     path.write_text(json.dumps({"device": DEVICE, "prompt": weights.PROMPT, "sizes": [0], "always": []} | job))
     # CI=true keeps OpenVINO from sending usage data.
@@ -60,7 +59,10 @@ def contest(job: Figures, python: Path | str = sys.executable) -> Figures:
     )
     if done.returncode:
         sys.exit(done.stderr)
-    return json.loads(path.read_text())
+    figures = json.loads(path.read_text())
+    way = " ".join(job[key] for key in ("way", "backend", "precision") if key in job)
+    print(f"{Path(job['model']).name}, {way}: {figures['pairs_per_second']:,.1f} pairs a second", file=sys.stderr)
+    return figures
 
 
 def against(reference: Figures, others: dict[str, Figures]) -> dict[str, Figures]:
