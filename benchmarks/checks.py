@@ -6,13 +6,13 @@ FOLDER is left as a project with those days published.
 """
 
 import argparse
-import re
 from contextlib import suppress
 from datetime import date, timedelta
 from pathlib import Path
 
 import pandas as pd
 
+from benchmarks.projects import home_depot_settings
 from relcascade.config.settings import FILE_NAME, load_settings
 from relcascade.errors import UserError
 from relcascade.steps.day import run_day
@@ -20,7 +20,6 @@ from relcascade.steps.models import usable_release
 from relcascade.warehouse.lasting import QUALITY_CHECKS
 from relcascade.warehouse.store import Warehouse, open_warehouse
 
-_EXAMPLE = Path(__file__).parents[1] / "examples" / "homedepot" / FILE_NAME
 _DAYS = [date(2026, 12, 1) + timedelta(days=number) for number in range(15)]
 
 
@@ -56,7 +55,7 @@ def main() -> None:
     work = arguments.work
     work.mkdir()
     (work / "releases").symlink_to(arguments.releases.absolute())
-    (work / FILE_NAME).write_text(re.sub(r'"[./]+shared/data/homedepot/', '"', _EXAMPLE.read_text()))
+    (work / FILE_NAME).write_text(home_depot_settings(work))
     log, products = (pd.read_parquet(arguments.data / f"{name}.parquet") for name in ("search_log", "products"))
     log["dt"] = log["dt"].astype(str)
 

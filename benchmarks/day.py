@@ -20,6 +20,7 @@ from pyspark.sql import functions as F
 
 from benchmarks.pairs import home_depot
 from benchmarks.processes import RELCASCADE, watch
+from benchmarks.projects import home_depot_settings
 from benchmarks.spark_peer import best_batch_size
 from relcascade.config.settings import FILE_NAME, load_settings
 from relcascade.models.scorer import Scorer
@@ -30,7 +31,6 @@ from relcascade.warehouse.published import LABELS, ROUTING_ATTRIBUTION
 from relcascade.warehouse.store import open_warehouse
 from relcascade.warehouse.working import PAIRS
 
-_EXAMPLE = Path(__file__).parents[1] / "examples" / "homedepot" / FILE_NAME
 _COLD_DAY, _COLD_PAIRS = "2026-12-01", 50_000
 _LOG_DAYS = [str(date(2026, 12, day)) for day in range(1, 15)]
 Figures = dict[str, float]
@@ -38,8 +38,8 @@ Figures = dict[str, float]
 
 def _project(folder: Path, data: Path, release: Path) -> Path:
     folder.mkdir(exist_ok=True)
-    text = _EXAMPLE.read_text().replace("../../../shared/data/homedepot", str(data))
-    (folder / FILE_NAME).write_text(f"{text}\n[storage]\nreleases = {json.dumps(str(release.parent))}\n")
+    storage = f"[storage]\nreleases = {json.dumps(str(release.parent))}\n"
+    (folder / FILE_NAME).write_text(home_depot_settings(data) + storage)
     return folder / FILE_NAME
 
 

@@ -16,14 +16,13 @@ import pandas as pd
 import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, Trainer, set_seed
 
+from benchmarks.projects import EXAMPLE
 from relcascade.cascade.bounds import standard_error
 from relcascade.config.settings import Settings, load_settings
 from relcascade.config.stages import Stage
 from relcascade.models import CARD_FILE
 from relcascade.models.finetune import autocast_dtype, finetune, training_arguments
 from relcascade.models.scorer import Scorer
-
-_EXAMPLE = Path(__file__).parents[1] / "examples" / "homedepot" / "relcascade.toml"
 
 
 def plain_trainer(settings: Settings, stage: Stage, examples: pd.DataFrame, folder: Path) -> None:
@@ -49,7 +48,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--pairs", type=int, default=12_000)
     arguments = parser.parse_args()
-    settings = load_settings(_EXAMPLE)
+    settings = load_settings(EXAMPLE)
     rated = pd.read_csv(arguments.data / "labels.csv", encoding="latin-1").sample(arguments.pairs, random_state=0)
     grades = np.digitize(rated["relevance"], settings.scale.cut_points)
     examples = rated.rename(columns={"search_term": "query", "product_title": "product_text"})
