@@ -1,7 +1,6 @@
 """Bringing a stage's weights from an object store to this host, once."""
 
 import logging
-import os
 import shutil
 from pathlib import Path
 
@@ -9,14 +8,14 @@ from filelock import FileLock
 
 from relcascade.config.stages import Precision
 from relcascade.errors import UserError
-from relcascade.folders import Folder, is_url
+from relcascade.folders import Folder, cache_folder, is_url
 from relcascade.release import model_version
 
 
 def local_model(location: str, version: str, precision: Precision) -> Path:
     if not is_url(location):
         return Path(location)
-    home = Path(os.environ.get("RELCASCADE_CACHE") or Path.home() / ".cache" / "relcascade", version)
+    home = cache_folder() / version
     folder, draft = home / location.rsplit("/", 1)[1], home / ".fetching"
     home.mkdir(parents=True, exist_ok=True)
     with FileLock(home / ".lock"):  # The host's other workers wait, and then find it there.

@@ -12,11 +12,10 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from relcascade.models import prefixes
 from relcascade.models.batching import batches, tree_batches
 from relcascade.models.linear import pack_linears
+from relcascade.models.shortcuts import BERTS, POST_NORM, skip_unread_work
 from relcascade.models.tokens import PairTokenizer, Tokens
 
-_BERTS = ("bert", "electra", "roberta", "xlm-roberta")
-_POST_NORM = (*_BERTS, "deberta-v2")
-FAST_ENCODERS = (*_POST_NORM, "modernbert")
+FAST_ENCODERS = (*POST_NORM, "modernbert")
 FAST_DECODERS = ("llama", "gemma", "qwen2", "qwen3")
 _BERT_ATTENTION = "relcascade_bert"
 
@@ -55,13 +54,6 @@ class _PooledOnly(torch.nn.Module):
         return result
 
 
-def finish_first_token_only(model: torch.nn.Module) -> None:
-    """After its attention, the last layer of a BERT drops the tokens that the head ignores. Gradients stay the same."""
-    if model.config.model_type in _POST_NORM and not getattr(model.config, "conv_kernel_size", 0):
-        after_attention = model.base_model.encoder.layer[-1].attention.output
-        after_attention.register_forward_pre_hook(lambda _, states: tuple(each[:, :1] for each in states))
-
-
 def _bert_attention(
     module: torch.nn.Module,
     query: torch.Tensor,
@@ -91,8 +83,8 @@ class FastEncoder(Plain):
     def __init__(self, model: torch.nn.Module, pairs: PairTokenizer) -> None:
         super().__init__(model, pairs)
         pack_linears(model)
-        self._is_bert = model.config.model_type in _BERTS
-        finish_first_token_only(model)
+        self._is_bert = model.config.model_type in BERTS
+        skip_unread_work(model)
         if self._is_bert:
             attention = model.base_model.encoder.layer[-1].attention.self
             attention.query = _PooledOnly(attention.query)
@@ -110,12 +102,24 @@ class FastEncoder(Plain):
         return self._model(**self._on_device(inputs)).logits
 
 
+@torch.no_grad()
+def _fuse_norms(model: torch.nn.Module) -> None:
+    """transformers spells an RMS norm as eight passes over the states, and torch has it as one."""
+    for name, norm in list(model.named_modules()):
+        if type(norm).__name__.endswith("RMSNorm"):
+            fused = torch.nn.RMSNorm(norm.weight.shape, model.config.rms_norm_eps)
+            # A large constant normalizes to ones. What comes out is the scale, however the model stores it.
+            fused.weight.data = norm(torch.full_like(norm.weight, 1024))
+            model.set_submodule(name, fused)
+
+
 class FastDecoder(Plain):
     """A shared prefix is computed once, and the last layer finishes only each prompt's last token."""
 
     def __init__(self, model: torch.nn.Module, pairs: PairTokenizer) -> None:
         super().__init__(model, pairs)
         pack_linears(model)
+        _fuse_norms(model)
         model.set_attn_implementation(prefixes.ATTENTION)
         last = model.base_model.layers[-1]
         last.mlp = self._last = _PooledOnly(last.mlp)

@@ -7,9 +7,9 @@ from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTok
 
 from relcascade.config.stages import Stage
 from relcascade.errors import UserError
-from relcascade.models.forward import finish_first_token_only
 from relcascade.models.marks import add_mark_embeddings
 from relcascade.models.scorer import quiet_transformers
+from relcascade.models.shortcuts import skip_unread_work
 from relcascade.models.tokens import is_decoder
 from relcascade.scale import Scale
 
@@ -78,7 +78,7 @@ def load_trainable(stage: Stage, scale: Scale, frozen_dtype: torch.dtype) -> Mod
     if stage.match_marks:
         add_mark_embeddings(model, stage)
     if not decoder:
-        finish_first_token_only(model)
+        skip_unread_work(model)
         return model, tokenizer
     adapters = LoraConfig(
         task_type="SEQ_CLS",

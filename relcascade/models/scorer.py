@@ -8,11 +8,12 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 import transformers
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from relcascade.errors import UserError
@@ -45,6 +46,11 @@ def quiet_transformers() -> None:
     """A new head is intended, so the report about it is noise, as is a bar for each load."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
+
+
+def any_shape_attention() -> Any:
+    """A context or decorator. cuDNN's attention makes a plan for each new shape, and nearly every batch has one."""
+    return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
 
 
 def float_type(precision: Precision) -> torch.dtype:
@@ -84,6 +90,7 @@ class Scorer:
             self.forward = Plain(_load(folder, precision, device), self.pairs)
 
     @torch.inference_mode()
+    @any_shape_attention()
     def _checked(self, fast: type[Plain], model: torch.nn.Module, rounding: float) -> Plain:
         sample = self.pairs.encode(*zip(*_SAMPLE, strict=True))
         expected = self.forward.logits(sample).float()
@@ -93,6 +100,7 @@ class Scorer:
         return forward
 
     @torch.inference_mode()
+    @any_shape_attention()
     def score(
         self, queries: Sequence[str], products: Sequence[str], progress: Callable[[int], object] = lambda pairs: None
     ) -> Scores:

@@ -1,3 +1,5 @@
+from copy import deepcopy
+
 import numpy as np
 import pytest
 import torch
@@ -12,6 +14,7 @@ from relcascade.models.batching import tree_batches
 from relcascade.models.finetune import finetune
 from relcascade.models.prefixes import grow_tree, shared_lengths
 from relcascade.models.scorer import Scorer
+from relcascade.models.shortcuts import skip_unread_work
 from tests.kit import colour_examples, make_settings, tiny_model
 
 EXAMPLES = colour_examples(60)
@@ -95,6 +98,33 @@ def test_running_out_of_memory_halves_the_batch_and_goes_on(tmp_path, architectu
     room = 3
     with pytest.raises(UserError, match="on a single pair"):
         scorer.score(QUERIES, PRODUCTS)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+def test_a_gpu_that_really_runs_out_of_memory_still_scores_every_pair(tmp_path):
+    folder = stage_folder(tmp_path, "llama", intermediate_size=2**18)
+    scorer = Scorer(folder, device="cuda:0", batch_tokens=100_000)
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + 2**29) / torch.cuda.mem_get_info()[1])
+    try:
+        tight = scorer.score(QUERIES, PRODUCTS).probabilities
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert scorer.budget < 1000
+    np.testing.assert_allclose(tight, Scorer(folder, device="cuda:0").score(QUERIES, PRODUCTS).probabilities, atol=1e-3)
+
+
+@pytest.mark.parametrize("buckets", [16, 256, -1])
+def test_deberta_keeps_its_logits_and_gradients_without_the_far_positions(tmp_path, buckets):
+    folder = tiny_model(tmp_path, "deberta-v2", position_buckets=buckets)
+    whole = AutoModelForSequenceClassification.from_pretrained(folder)
+    skip_unread_work(short := deepcopy(whole))
+    for length in (3, 8, 9, 80, 128, 129, 160):
+        ids = torch.randint(4, 40, (2, length))
+        logits = [model(ids).logits for model in (whole, short)]
+        torch.testing.assert_close(*logits)
+        sum(logits).sum().backward()
+    torch.testing.assert_close(*([p.grad for p in model.parameters()] for model in (whole, short)), atol=1e-3, rtol=0)
 
 
 prompts = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=6), min_size=1, max_size=20).map(sorted)
