@@ -6,6 +6,8 @@ from statistics import NormalDist
 import numpy as np
 
 HEAVIEST_QUERY = 20
+# Under this many queries, an audit's mean is too far from normal for its interval to hold.
+MIN_AUDITED = 30
 
 
 def standard_error(values: np.ndarray, queries: np.ndarray) -> float:

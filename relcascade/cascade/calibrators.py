@@ -12,6 +12,11 @@ def answered(probabilities: np.ndarray) -> np.ndarray:
     return np.isfinite(probabilities).all(axis=-1)
 
 
+def chance_of(probabilities: np.ndarray, grades: np.ndarray) -> np.ndarray:
+    """Each row's probability of its own grade."""
+    return probabilities[np.arange(len(grades)), grades]
+
+
 def log_of(probabilities: np.ndarray) -> np.ndarray:
     return np.log(np.maximum(probabilities, _SMALLEST))
 
@@ -44,7 +49,7 @@ class Calibrator(Section):
 
     def __call__(self, probabilities: np.ndarray) -> np.ndarray:
         """NaN where the model gave no answer."""
-        top = softmax(log_of(probabilities) / self.temperature).max(axis=1)
+        top = sharpen(probabilities, 1 / self.temperature).max(axis=1)
         by_curve = np.stack([curve(top) for curve in self.curves], axis=1)
         return by_curve[np.arange(len(top)), probabilities.argmax(axis=1) % len(self.curves)]
 

@@ -10,7 +10,7 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.isotonic import IsotonicRegression
 from sklearn.linear_model import LogisticRegression
 
-from relcascade.cascade.calibrators import Calibrator, Curve, Pool, log_of, sharpen, softmax
+from relcascade.cascade.calibrators import Calibrator, Curve, Pool, chance_of, log_of, sharpen, softmax
 from relcascade.cascade.sample import Sample
 
 # A grade that was predicted fewer times than this takes the curve fitted on all grades.
@@ -129,7 +129,7 @@ def fit_sharpness(chances: np.ndarray, given: np.ndarray, grades: np.ndarray) ->
     """
 
     def loss(log_power: float) -> float:
-        confidence = sharpen(chances, np.exp(log_power))[np.arange(len(given)), given]
+        confidence = chance_of(sharpen(chances, np.exp(log_power)), given)
         return -log_of(np.where(given == grades, confidence, 1 - confidence)).sum()
 
     best = minimize_scalar(loss, bounds=(-1.5, 1.5))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
+from relcascade.cascade.calibrators import chance_of
 from relcascade.cascade.policy import Policy
 from relcascade.cascade.sample import Sample
 from relcascade.config.data import Split
@@ -39,7 +40,7 @@ class Labelled:
 
     @property
     def confidence(self) -> np.ndarray:
-        return self.calibrated[np.arange(len(self.grade)), self.grade]
+        return chance_of(self.calibrated, self.grade)
 
 
 def label(policy: Policy, sample: Sample) -> Labelled:

@@ -8,7 +8,7 @@ from itertools import combinations, pairwise
 import numpy as np
 from sklearn.linear_model import Ridge
 
-from relcascade.cascade.calibrators import Pool
+from relcascade.cascade.calibrators import Pool, chance_of
 from relcascade.cascade.fitting import fit_pool
 from relcascade.cascade.policy import Policy
 from relcascade.cascade.rules import GainRule, doubt_features
@@ -52,10 +52,6 @@ def candidates(fit: Sample) -> list[Candidate]:
     return found
 
 
-def _chance(truth: np.ndarray, grades: np.ndarray) -> np.ndarray:
-    return truth[np.arange(len(grades)), grades]
-
-
 def _rules(fit: Sample, pools: Sequence[Pool], truth: np.ndarray) -> Iterator[GainRule]:
     """One price sets every threshold: a stage is worth visiting if its gain exceeds the price times its cost."""
     if len(pools) == 1:
@@ -64,7 +60,7 @@ def _rules(fit: Sample, pools: Sequence[Pool], truth: np.ndarray) -> Iterator[Ga
     pooled = [pool(fit.probabilities[:, : depth + 1]) for depth, pool in enumerate(pools)]
     predictors = []
     for now, following in pairwise(pooled):
-        gain = _chance(truth, following.argmax(axis=1)) - _chance(truth, now.argmax(axis=1))
+        gain = chance_of(truth, following.argmax(axis=1)) - chance_of(truth, now.argmax(axis=1))
         predictors.append(Ridge(alpha=0.1, fit_intercept=False).fit(doubt_features(now), gain).coef_.tolist())
     first_returns = doubt_features(pooled[0]) @ predictors[0] / fit.costs[1]
     for price in np.unique(np.quantile(first_returns, _DEFERRED_SHARES)):
@@ -73,7 +69,7 @@ def _rules(fit: Sample, pools: Sequence[Pool], truth: np.ndarray) -> Iterator[Ga
 
 def _predict(policy: Policy, fit: Sample, truth: np.ndarray) -> Candidate:
     routed = policy.route(fit.probabilities)
-    ours, theirs = _chance(truth, routed.grade), _chance(truth, fit.largest_grades)
+    ours, theirs = chance_of(truth, routed.grade), chance_of(truth, fit.largest_grades)
     variance = np.mean((routed.grade != fit.largest_grades) * (ours + theirs))
     return Candidate(
         policy, float(policy.spent(routed, fit.costs).mean()), float(np.mean(ours - theirs)), float(variance)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 from pydantic import Field
 
-from relcascade.cascade.calibrators import Pool, answered, sharpen
+from relcascade.cascade.calibrators import Pool, answered, chance_of, sharpen
 from relcascade.cascade.rules import GainRule, PaperRule
 from relcascade.section import Section
 
@@ -21,7 +21,7 @@ class Decisions:
 
     @property
     def confidence(self) -> np.ndarray:
-        return self.calibrated[np.arange(len(self.grade)), self.grade]
+        return chance_of(self.calibrated, self.grade)
 
 
 class Policy(Section):

@@ -85,7 +85,7 @@ def import_labels(
 def agreement(first: From = None, last: To = None, as_json: Json = False) -> None:
     """Show how often raters agree with each other, and the model with them."""
     from relcascade.report.answers import describe_agreement
-    from relcascade.steps.imports import rater_agreement
+    from relcascade.steps.agreement import rater_agreement
 
     with open_period(first, last) as period:
         show(rater_agreement(period), describe_agreement, as_json)

@@ -72,9 +72,8 @@ def read_ratings(file: RatingFile, settings: Settings, now: datetime) -> tuple[s
         "imported_at": now,
     }
     hashes = pd.util.hash_pandas_object(raw.assign(grade=grades.astype(int)), index=False).sort_values().to_numpy()
-    return hashlib.sha256(hashes.tobytes() + str([*draw, *settings.template.fields]).encode()).hexdigest()[
-        :16
-    ], pd.DataFrame(rows, raw.index)
+    digest = hashlib.sha256(hashes.tobytes() + str([*draw, *settings.template.fields]).encode())
+    return digest.hexdigest()[:16], pd.DataFrame(rows, raw.index)
 
 
 def _with_draw(raw: pd.DataFrame, file: RatingFile, settings: Settings) -> tuple[pd.DataFrame, Draw]:

@@ -3,17 +3,13 @@
 import csv
 import json
 import math
-import re
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from enum import StrEnum
 from typing import Any, TextIO
 
-from tabulate import tabulate
-
 from relcascade.exchange.cells import guarded
-
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+from relcascade.terminal import table
 
 
 class Format(StrEnum):
@@ -26,8 +22,7 @@ def write_rows(names: Sequence[str], rows: Iterable[Sequence[Any]], format: Form
     """CSV and JSON stream; a table is held in memory."""
     match format:
         case Format.table:
-            cells = [[_for_terminal(value) for value in row] for row in rows]
-            print(tabulate(cells, names, disable_numparse=True), file=out)
+            print(table(names, (list(map(_for_terminal, row)) for row in rows)), file=out)
         case Format.csv:
             writer = csv.writer(out, lineterminator="\n")
             writer.writerow(map(_for_spreadsheet, names))
@@ -75,5 +70,4 @@ def _for_terminal(value: Any) -> str:
         return "[" + ", ".join(map(_for_terminal, value)) + "]"
     if isinstance(value, float):
         return str(round(value, 6))
-    text = "NULL" if value is None else as_json(value) if isinstance(value, tuple | dict) else str(value)
-    return _CONTROL.sub(lambda control: repr(control[0])[1:-1], text)
+    return "NULL" if value is None else as_json(value) if isinstance(value, tuple | dict) else str(value)

@@ -4,10 +4,10 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 from scipy.special import stdtrit
 
+from relcascade.cascade.bounds import MIN_AUDITED
 from relcascade.config.stages import PEOPLE
 from relcascade.marts.labels import RATED_PAIR, certain
 
-MIN_AUDITED = 30
 # Past this many degrees of freedom, Student's t hardly changes.
 _DEGREES = 200
 

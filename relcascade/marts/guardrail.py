@@ -9,7 +9,7 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 from scipy.special import betaincinv
 
-from relcascade.marts.audit import MIN_AUDITED
+from relcascade.cascade.bounds import MIN_AUDITED
 from relcascade.marts.comparison import QUERY
 from relcascade.marts.dcg import total
 from relcascade.marts.sums import in_each_slice

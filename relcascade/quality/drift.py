@@ -1,7 +1,7 @@
 """Checks on a day's labels: against earlier days of their release, and against what the release promised."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,16 +9,14 @@ import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from relcascade.cascade.bounds import allowance, standard_error
+from relcascade.cascade.bounds import MIN_AUDITED, allowance, standard_error
 from relcascade.config.running import Checks
 from relcascade.config.stages import PEOPLE
 from relcascade.quality.check import Check, at_least, at_most
 from relcascade.quality.usual import Profile, Usual
 from relcascade.release import Release
+from relcascade.warehouse.frames import Rows
 
-Rows = Sequence[Mapping[str, Any]]
-
-_MIN_AUDITED = 30
 # The check runs every day, so at 95% it would cry wolf every few weeks.
 _SURE = 0.99
 
@@ -117,7 +115,7 @@ def audit_checks(audited: DataFrame, release: Release) -> list[Check]:
     figures = release.evaluation
     rows = audited.select("normalized_query", (F.col("grade") == F.col("audit_grade")).alias("right")).toArrow()
     queries, right = np.array(rows["normalized_query"].to_pylist()), np.array(rows["right"].to_pylist(), float)
-    if len(set(queries)) < _MIN_AUDITED or "accuracy" not in figures:
+    if len(set(queries)) < MIN_AUDITED or "accuracy" not in figures:
         return []
     certificate = figures["certificate"]
     by_margin = release.certified and not certificate["cost_budget"]

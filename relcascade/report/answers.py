@@ -1,11 +1,9 @@
 """Comparisons, guardrails, features, agreement and estimates as text for a terminal."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-from tabulate import tabulate
-
-Figures = Mapping[str, Any]
+from relcascade.report.words import Figures
+from relcascade.terminal import printable, table
 
 _TEXT_SHOWN = 80
 _VERDICTS = {
@@ -17,15 +15,6 @@ _VERDICTS = {
 
 def number(value: float | None, format: str = ".3f") -> str:
     return "-" if value is None else f"{value:{format}}"
-
-
-def printable(text: object) -> str:
-    """Users' text must not steer the terminal."""
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in str(text))
-
-
-def _table(names: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    return tabulate([list(map(printable, row)) for row in rows], names, disable_numparse=True)
 
 
 def _interval(estimate: Figures, format: str = "+.4f") -> str:
@@ -86,7 +75,7 @@ def describe_guardrail(found: Figures) -> str:
         return [group["ranker"], where, audit, *step, *[""] * (len(names) - len(step))]
 
     sweeps = [
-        f"Ranker {printable(group['ranker'])}\n{_table(names, map(cells, group['sweep']))}"
+        f"Ranker {printable(group['ranker'])}\n{table(names, map(cells, group['sweep']))}"
         for group in found["groups"]
         if group["slice"] == "all"
     ]
@@ -94,7 +83,7 @@ def describe_guardrail(found: Figures) -> str:
         f"The loosest cut-off on {printable(found['score'])} whose upper 95% bound on the defect rate is at most "
         f"{found['max_defect_rate']:.1%}, fitted on {found['fitted_on']} and confirmed on {found['confirmed_on']}:"
     )
-    advised = _table(["ranker", "slice", "corrected by audit", *names], map(advice, found["groups"]))
+    advised = table(["ranker", "slice", "corrected by audit", *names], map(advice, found["groups"]))
     return "\n\n".join([*sweeps, f"{heading}\n{advised}"])
 
 
@@ -107,7 +96,7 @@ def describe_features(found: Figures) -> str:
         ]
 
     names = ["feature", "ranker", "coverage", "agreement", f"held-out NDCG@{found['k']} gain", "shuffled", "helps"]
-    return f"{found['days']}, with 95% intervals:\n{_table(names, map(cells, found['features']))}"
+    return f"{found['days']}, with 95% intervals:\n{table(names, map(cells, found['features']))}"
 
 
 def describe_agreement(rows: Sequence[Figures]) -> str:
@@ -117,7 +106,7 @@ def describe_agreement(rows: Sequence[Figures]) -> str:
         for row in rows
     )
     heading = "How often two ratings of a pair give the same grade, and how often the model's grade equals a rating:"
-    return f"{heading}\n{_table(['purpose', *counts, *shares], cells)}"
+    return f"{heading}\n{table(['purpose', *counts, *shares], cells)}"
 
 
 def describe_estimate(days: Sequence[Figures], release: str, cap: float | None) -> str:
@@ -126,6 +115,6 @@ def describe_estimate(days: Sequence[Figures], release: str, cap: float | None) 
     cells = ([row["day"], *(f"{row[name]:,.0f}" for name in names)] for row in (*days, total))
     capped = f" budget.max_cost would hold each day to {cap:,.0f}." if cap else ""
     return (
-        f"{_table(['day', *names], cells)}\n\nAn estimate for release {release}; nothing was scored. "
+        f"{table(['day', *names], cells)}\n\nAn estimate for release {release}; nothing was scored. "
         f"A pair on the largest stage costs 1.{capped}"
     )

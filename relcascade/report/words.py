@@ -3,9 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tabulate import tabulate
-
 from relcascade.release import Release
+from relcascade.terminal import table
 
 Figures = Mapping[str, Any]
 
@@ -21,8 +20,8 @@ def _cell(figures: Figures, name: str) -> str:
 
 
 def _table(title: str, rows: Mapping[str, Figures], *columns: str) -> str:
-    cells = [[repr(name)[1:-1], *(_cell(figures, column) for column in columns)] for name, figures in rows.items()]
-    return tabulate(cells, [title, *columns], disable_numparse=True)
+    cells = [[name, *(_cell(figures, column) for column in columns)] for name, figures in rows.items()]
+    return table([title, *columns], cells)
 
 
 def _points(difference: float) -> str:

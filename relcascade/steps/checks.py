@@ -17,7 +17,7 @@ from relcascade.config.running import Judgment
 from relcascade.errors import UserError
 from relcascade.quality.check import Check
 from relcascade.quality.usual import Usual
-from relcascade.report.answers import printable
+from relcascade.terminal import printable
 from relcascade.warehouse.frames import Rows, few_rows
 from relcascade.warehouse.lasting import ACCEPTANCES, QUALITY_CHECKS
 from relcascade.warehouse.published import PUBLISHED_DAYS

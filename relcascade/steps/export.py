@@ -78,9 +78,8 @@ def export_run(period: Period, ranker: str, path: Path) -> None:
 
 
 def export_audit(period: Period, queries: int, seed: int, path: Path) -> None:
-    if (period.days[-1] - period.days[0]).days >= len(
-        period.days
-    ):  # A day that filled the gap would count as drawn from.
+    # A day that filled a gap later would count as drawn from.
+    if (period.days[-1] - period.days[0]).days >= len(period.days):
         raise UserError(f"An audit needs days without a gap, and these are {period}. Narrow --from and --to.")
     draw = sheets.Draw("audit", period.days[0], period.days[-1])
     rows = audit_sample(period.read(PAIRS), queries, f"audit {period} {seed}")

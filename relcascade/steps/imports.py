@@ -3,25 +3,22 @@
 import logging
 from collections.abc import Mapping
 from datetime import date
-from functools import partial, reduce
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from relcascade.config.stages import PEOPLE
 from relcascade.errors import UserError
 from relcascade.exchange.layouts import RatingFile
 from relcascade.exchange.ratings import refuse
-from relcascade.marts.agreement import agreement
 from relcascade.marts.labels import RATED_PAIR
-from relcascade.marts.samples import latest
 from relcascade.steps.people import People
-from relcascade.steps.period import Period, published_metrics
+from relcascade.steps.period import published_metrics
 from relcascade.steps.publish import publish_audit
-from relcascade.warehouse.frames import Rows, few_rows, together
+from relcascade.warehouse.collapse import catalogue, product_key
+from relcascade.warehouse.frames import few_rows, together
 from relcascade.warehouse.lasting import HUMAN_LABELS
 from relcascade.warehouse.published import LABELS, PUBLISHED_DAYS, TRAINING_DATA
 from relcascade.warehouse.run import Run
@@ -55,8 +52,9 @@ def undo_import(warehouse: Warehouse, name: str) -> dict[str, Any]:
     if chosen is None:
         known = "".join(f"\n  {each['import_id']}  {each['purpose']}  {each['file'] or ''}" for each in imports)
         raise UserError(f"There is no import '{name}'. The imports, latest first, are: {known or 'none'}")
-    warehouse.replace(HUMAN_LABELS, warehouse.rows(HUMAN_LABELS, []), import_id=chosen["import_id"])
-    _publish_audit(warehouse, chosen)
+    # The ratings go last, so that an undo which is cut short can be run again.
+    _publish_audit(warehouse, chosen, without=chosen["import_id"])
+    warehouse.drop_partitions(HUMAN_LABELS, F.col("import_id") == chosen["import_id"])
     return chosen
 
 
@@ -64,12 +62,10 @@ def _with_catalogue_texts(warehouse: Warehouse, file: RatingFile, ratings: pd.Da
     """Only training needs a text. Other ratings are kept without one."""
     settings = warehouse.settings
     products = read_products(warehouse.spark, settings, date.max, settings.template)
-    key = ["locale", "product_id"] if "locale" in products.columns else ["product_id"]
+    key = product_key(products)
     wanted = warehouse.rows(HUMAN_LABELS, ratings[key].drop_duplicates().to_dict("records"))
-    title = F.trim(F.col("fields")["title"])
-    found = products.join(wanted, key, "left_semi").where(title != "")
-    found = found.groupBy(key).agg(F.max_by("fields", F.struct(F.length(title), F.to_json("fields"))))
-    fields = {tuple(row[:-1]): row[-1] for row in found.collect()}
+    found = catalogue(products, wanted, settings.template, "fields").where("product_text IS NOT NULL")
+    fields = {tuple(row[:-1]): row[-1] for row in found.select(*key, "fields").collect()}
     texts = pd.Series([fields.get(each) for each in ratings[key].itertuples(index=False, name=None)], ratings.index)
     unknown = texts.isna() & (ratings["purpose"] == "train")
     if unknown.all() or not file.skip_unknown:
@@ -96,20 +92,10 @@ def _report_matches(warehouse: Warehouse) -> None:
         log.info("Of the pairs of %s, the latest day, %s have an override", last, f"{shown:,}")
 
 
-def _publish_audit(warehouse: Warehouse, rating: Mapping[str, Any]) -> None:
+def _publish_audit(warehouse: Warehouse, rating: Mapping[str, Any], without: str = "") -> None:
     if rating["purpose"] == "audit":
         days = warehouse.read(PUBLISHED_DAYS).where(F.col("day").between(rating["audit_from"], rating["audit_to"]))
         runs = {
             Run(row["day"], row["run_id"], row["release"]): published_metrics(warehouse, row) for row in few_rows(days)
         }
-        together(*(partial(publish_audit, warehouse, run, metrics) for run, metrics in runs.items()))
-
-
-def rater_agreement(period: Period) -> Rows:
-    """For audits and overrides. The model has seen the training labels, so they would flatter it."""
-    people = People(period.warehouse)
-    ratings = [frame for purpose in ("audit", "override") if (frame := people.ratings(purpose)) is not None]
-    if not ratings:
-        raise UserError("No audit or override has been imported. Start with `relcascade export audit`.")
-    labels = latest(period.read(LABELS).where(F.col("decided_by") != PEOPLE), "grade")
-    return few_rows(agreement(reduce(DataFrame.union, ratings), labels).orderBy("purpose"))
+        together(*(partial(publish_audit, warehouse, run, metrics, without) for run, metrics in runs.items()))

@@ -3,42 +3,28 @@
 from collections.abc import Iterable
 from datetime import date
 
-from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from relcascade.config.data import Template
-from relcascade.errors import UserError
 from relcascade.marts.labels import RATED_PAIR
+from relcascade.marts.ratings import current_grades, lower_median
 from relcascade.scale import Scale
 from relcascade.warehouse.inputs import label_split, product_text
 from relcascade.warehouse.lasting import HUMAN_LABELS
 from relcascade.warehouse.store import Warehouse
 
 
-def grades_of(ratings: Iterable[str], scale: Scale) -> dict[str, int]:
-    """Stored ratings are graded anew, so that a change of cut points needs no second import."""
-    grades = {}
-    for rating in ratings:
-        if (grade := scale.grade(rating)) is None:
-            raise UserError(
-                f"The imported rating {rating!r} is off the [scale] of the settings ({scale.describe()}). "
-                "Restore the scale under which it was imported, or undo its import."
-            )
-        grades[rating] = grade
-    return grades
-
-
-def _lower_median() -> Column:
-    return F.expr("percentile_disc(0.5) WITHIN GROUP (ORDER BY grade)").cast("int").alias("grade")
-
-
 class People:
-    """`human_labels` at one moment. Where nobody has rated, a method gives None, and Spark is spared the joins."""
+    """`human_labels` at one moment, `without` an import that is being undone.
 
-    def __init__(self, warehouse: Warehouse, scale: Scale | None = None) -> None:
+    Where nobody has rated, a method gives None, and Spark is spared the joins.
+    """
+
+    def __init__(self, warehouse: Warehouse, scale: Scale | None = None, without: str = "") -> None:
         self._settings = warehouse.settings
         self._scale = scale or self._settings.scale
-        self._labels = warehouse.read_frozen(HUMAN_LABELS)
+        self._labels = warehouse.read_frozen(HUMAN_LABELS).where(F.col("import_id") != without)
         if not self._settings.sources.results.columns.locale:
             self._labels = self._labels.withColumn("locale", F.lit(""))
         self._ratings = dict(map(tuple, self._labels.groupBy("purpose").agg(F.collect_set("rating")).collect()))
@@ -51,11 +37,8 @@ class People:
         """Each rater's latest word on each pair. An audit's counts for the days of its draw."""
         if purpose not in self._ratings:
             return None
-        grades = grades_of(self._ratings[purpose], self._scale)
-        latest = F.max("imported_at").over(Window.partitionBy(*RATED_PAIR, "rater", "audit_from", "audit_to"))
-        rows = self._labels.where(F.col("purpose") == purpose).withColumn("latest", latest)
-        graded = F.create_map(*(F.lit(part) for entry in grades.items() for part in entry))[F.col("rating")]
-        return rows.where("imported_at = latest").withColumn("grade", graded)
+        rows = self._labels.where(F.col("purpose") == purpose)
+        return current_grades(rows, self._ratings[purpose], self._scale, "audit_from", "audit_to")
 
     def overrides(self, template: Template) -> DataFrame | None:
         """One row per pair, with `grade` and the `rated_texts` that its raters may have seen."""
@@ -64,12 +47,12 @@ class People:
         # A sheet's title is the whole filled template.
         texts = F.array(product_text(template, "text"), F.col("text")["title"])
         latest = F.max(F.struct("imported_at", "rated_texts"))["rated_texts"].alias("rated_texts")
-        return ratings.withColumn("rated_texts", texts).groupBy(RATED_PAIR).agg(_lower_median(), latest)
+        return ratings.withColumn("rated_texts", texts).groupBy(RATED_PAIR).agg(lower_median(), latest)
 
     def audit_grades(self) -> DataFrame | None:
         """One row per audited pair of any day, with `audit_grade`."""
         ratings = self.ratings("audit")
-        return ratings and ratings.groupBy(RATED_PAIR).agg(_lower_median()).withColumnRenamed("grade", "audit_grade")
+        return ratings and ratings.groupBy(RATED_PAIR).agg(lower_median()).withColumnRenamed("grade", "audit_grade")
 
     def audit(self, days: Iterable[date]) -> DataFrame | None:
         """One row per day and audited pair, with `grade`.
@@ -79,4 +62,4 @@ class People:
         if (ratings := self.ratings("audit")) is None:
             return None
         rows = ratings.withColumn("day", F.explode(F.array(*map(F.lit, days))))
-        return rows.where("day BETWEEN audit_from AND audit_to").groupBy("day", *RATED_PAIR).agg(_lower_median())
+        return rows.where("day BETWEEN audit_from AND audit_to").groupBy("day", *RATED_PAIR).agg(lower_median())

@@ -9,10 +9,11 @@ from typing import Any
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from relcascade.cascade.bounds import MIN_AUDITED
 from relcascade.config.running import Metrics
 from relcascade.config.stages import PEOPLE
 from relcascade.marts.attribution import routing_attribution
-from relcascade.marts.audit import MIN_AUDITED, audited_labels
+from relcascade.marts.audit import audited_labels
 from relcascade.marts.dcg import grade_gains
 from relcascade.marts.labels import PAIR, RATED_PAIR, labelled_pairs, overridden, training_data, unscorable_pairs
 from relcascade.marts.lists import graded_lists
@@ -47,11 +48,11 @@ def publish(warehouse: Warehouse, run: Run) -> None:
     log.info("Published %s: %s labels, run %s", run.day, f"{summary['labels']:,}", run.run_id)
 
 
-def publish_audit(warehouse: Warehouse, run: Run, metrics: Metrics) -> None:
+def publish_audit(warehouse: Warehouse, run: Run, metrics: Metrics, without: str) -> None:
     """An audit comes back after its day is published. The labels stay as they are, as do its `metrics`."""
     warehouse.refuse_if_superseded(published.LABELS, run)
     with persisting() as keep:
-        publication = _Publication(warehouse, run, keep)
+        publication = _Publication(warehouse, run, keep, without)
         texts = publication.pairs.select(*PAIR, "product_text")
         labelled = keep(warehouse.read_run(published.LABELS, run).join(texts, PAIR, "left"))
         tables = publication.metrics(labelled, metrics)
@@ -62,11 +63,11 @@ def publish_audit(warehouse: Warehouse, run: Run, metrics: Metrics) -> None:
 
 
 class _Publication:
-    def __init__(self, warehouse: Warehouse, run: Run, keep: Keep) -> None:
+    def __init__(self, warehouse: Warehouse, run: Run, keep: Keep, without: str = "") -> None:
         self._warehouse, self._run, self._keep, self._settings = warehouse, run, keep, warehouse.settings
         self._release = Releases(self._settings.storage.releases).load(run.release)
         self._people, self._results, self.pairs, _ = together(
-            lambda: People(warehouse, self._release.scale),
+            lambda: People(warehouse, self._release.scale, without),
             lambda: warehouse.read_run(RESULTS, run),
             lambda: warehouse.read_run(PAIRS, run),
             lambda: warehouse.refuse_if_superseded(published.PUBLISHED_DAYS, run),

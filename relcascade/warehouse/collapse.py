@@ -23,20 +23,24 @@ def _number(name: str) -> Column:
     return F.when(number.between(0, _LARGEST_NUMBER), number)
 
 
-def _catalogue(log: DataFrame, products: DataFrame, template: Template, key: list[str]) -> DataFrame:
-    """One row for each product that the log shows. Of a product's several rows, the fullest text wins."""
-    shown = products.join(log.select(key), key, "left_semi")
+def product_key(products: DataFrame) -> list[str]:
+    return ["locale", "product_id"] if "locale" in products.columns else ["product_id"]
+
+
+def catalogue(products: DataFrame, wanted: DataFrame, template: Template, *columns: str) -> DataFrame:
+    """One row for each wanted product: its `product_text` and `columns`. Of its several rows, the fullest text wins."""
+    key = product_key(products)
+    shown = products.join(wanted.select(key), key, "left_semi")
     texts = shown.withColumn("product_text", product_text(template, "fields"))
     rank = F.struct(F.length("product_text"), "product_text", F.to_json("product_slices"))
-    best = F.max_by(F.struct("product_text", "product_slices"), rank)
+    best = F.max_by(F.struct("product_text", *columns), rank)
     return texts.groupBy(key).agg(best.alias("best")).select(*key, "best.*", F.lit(True).alias("found"))
 
 
 def inspect_rows(log: DataFrame, products: DataFrame, template: Template, query_share: float = 1) -> DataFrame:
     """One row per log row, with its model input and the `reason` to reject it, or null."""
-    key = ["locale", "product_id"] if "locale" in products.columns else ["product_id"]
     rows = log.withColumn("normalized_query", normalized("query"))
-    rows = rows.join(_catalogue(log, products, template, key), key, "left")
+    rows = rows.join(catalogue(products, log, template, "product_slices"), product_key(products), "left")
     reason = (
         F.when(F.col("normalized_query") == "", "blank_query")
         .when(F.length("normalized_query") > MAX_QUERY_CHARACTERS, "query_too_long")

@@ -17,11 +17,12 @@ from relcascade.errors import UserError
 from relcascade.exchange.sheets import KEY, Draw
 from relcascade.report import answers
 from relcascade.steps import export
+from relcascade.steps.agreement import rater_agreement
 from relcascade.steps.compare import compare
 from relcascade.steps.day import run_day
 from relcascade.steps.features import judge_features
 from relcascade.steps.guardrail import guardrail
-from relcascade.steps.imports import rater_agreement, undo_import
+from relcascade.steps.imports import undo_import
 from relcascade.steps.period import Period
 from relcascade.steps.report import write_report
 from relcascade.warehouse import published
@@ -247,9 +248,13 @@ def test_pyiceberg_and_duckdb_read_every_table_as_the_docs_show(shop, pytestconf
         assert duckdb.from_arrow(theirs.scan().to_arrow()).count("*").fetchall() == [(count,)]
 
 
-def test_undoing_an_audit_takes_its_correction_back(shop):
+def test_undoing_an_audit_takes_its_correction_back_even_after_a_try_that_died(shop, monkeypatch):
     with pytest.raises(UserError, match=r"(?s)no import 'x'.*override  review.json.*audit  audit.xlsx"):
         undo_import(shop.warehouse, "x")
+    with monkeypatch.context() as patch:
+        patch.setattr(shop.warehouse, "replace_day", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            undo_import(shop.warehouse, "audit.xlsx")
     undo_import(shop.warehouse, "audit.xlsx")
     assert set(shop.table(published.DAILY_NDCG)["audited_queries"]) == {0}
     assert set(shop.table(HUMAN_LABELS)["purpose"]) == {"override"}
