@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from datetime import date
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from pyspark.sql import DataFrame
@@ -16,7 +16,7 @@ from relcascade.steps.day import run_day
 from relcascade.steps.extract import read_day
 from relcascade.steps.scores import cache, scores_of
 from relcascade.steps.udfs import routed, without_history
-from relcascade.warehouse.frames import Rows, persisting
+from relcascade.warehouse.frames import Rows, count_by, together
 from relcascade.warehouse.launch import is_local
 from relcascade.warehouse.store import Warehouse, open_warehouse
 
@@ -48,19 +48,22 @@ def estimate(warehouse: Warehouse, release: Release, days: Sequence[date]) -> Ro
 
     Inputs follow their cached scores through the cascade. Once one lacks a score, it goes on at the held-out rates.
     """
-    rows: dict[date, dict[str, Any]] = {}
-    seen = []
-    for day in days:
-        with persisting() as keep:
-            pairs = read_day(warehouse, release, day, keep).pairs.where("reason IS NULL")
-            seen.append(pairs.select("input_key", F.lit(day).alias("day")).localCheckpoint())
-        rows[day] = {"day": day, "pairs": seen[-1].count(), "cost": 0.0, "model_seconds": 0.0}
-    waiting = without_history(reduce(DataFrame.union, seen).groupBy("input_key").agg(F.min("day").alias("day")))
+
+    def inputs(day: date) -> DataFrame:
+        pairs = read_day(warehouse, release, day, keep=lambda frame: frame).pairs.where("reason IS NULL")
+        return pairs.select("input_key", F.lit(day).alias("day")).localCheckpoint()
+
+    seen = reduce(DataFrame.union, together(*(partial(inputs, day) for day in days)))
+    counts = count_by(seen, "day")
+    rows: dict[date, dict[str, Any]] = {
+        day: {"day": day, "pairs": counts.get(day, 0), "cost": 0.0, "model_seconds": 0.0} for day in days
+    }
+    waiting = without_history(seen.groupBy("input_key").agg(F.min("day").alias("day")))
     unscored = dict.fromkeys(days, 0.0)  # As so many inputs at the first stage.
     for stage, reach in zip(release.stages, release.reach, strict=True):
         scores = scores_of(cache(warehouse, stage.model_version), waiting)
         decided = routed(waiting, scores, release).localCheckpoint()
-        missing = dict(map(tuple, decided.where("probabilities IS NULL").groupBy("day").count().collect()))
+        missing = count_by(decided.where("probabilities IS NULL"), "day")
         for day, row in rows.items():
             row.setdefault("cache_hits", row["pairs"] - missing.get(day, 0))
             unscored[day] += missing.get(day, 0) / reach

@@ -5,6 +5,7 @@ from pyspark.sql import functions as F
 
 from relcascade.release import Release
 from relcascade.steps.scores import cache
+from relcascade.warehouse.frames import count_by
 from relcascade.warehouse.lasting import STAGE_SCORES
 from relcascade.warehouse.run import Run
 from relcascade.warehouse.store import Warehouse
@@ -38,5 +39,5 @@ def _spent(warehouse: Warehouse, run: Run, release: Release, index: int) -> floa
     versions = [stage.model_version for stage in release.stages]
     counted = (F.col("run_id") != run.run_id) | F.col("model_version").isin(versions[:index])
     scores = warehouse.read(STAGE_SCORES).where(F.col("run_id").isin(runs) & F.col("model_version").isin(versions))
-    counts = dict(map(tuple, scores.where(counted).groupBy("model_version").count().collect()))
+    counts = count_by(scores.where(counted), "model_version")
     return sum(counts.get(stage.model_version, 0) * stage.relative_cost for stage in release.stages)

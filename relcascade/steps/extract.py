@@ -14,7 +14,7 @@ from relcascade.release import Release
 from relcascade.steps.budget import unaffordable
 from relcascade.steps.checks import enforce, usual_days
 from relcascade.warehouse import collapse
-from relcascade.warehouse.frames import Keep, persisting, together
+from relcascade.warehouse.frames import Keep, count_by, persisting, together
 from relcascade.warehouse.run import Run
 from relcascade.warehouse.sources import describe_days, read_products, read_results
 from relcascade.warehouse.store import Warehouse
@@ -49,7 +49,7 @@ def extract(warehouse: Warehouse, release: Release, day: date, run_id: str, due_
     with persisting() as keep:
         source = read_day(warehouse, release, day, keep)
         reasons, profile, usual = together(
-            lambda: dict(map(tuple, source.inspected.groupBy("reason").count().collect())),
+            lambda: count_by(source.inspected, "reason"),
             lambda: text_profile(source.pairs),
             lambda: usual_days(warehouse, run, same_release=False),
         )

@@ -34,6 +34,10 @@ def few_rows(frame: DataFrame) -> Rows:
     return [row.asDict(recursive=True) for row in frame.collect()]
 
 
+def count_by(frame: DataFrame, column: str) -> dict[Any, int]:
+    return {value: count for value, count in frame.groupBy(column).count().collect()}
+
+
 def stream(frame: DataFrame) -> Iterator[pa.RecordBatch]:
     """In the frame's order. The driver holds one partition at a time, and converts no single rows."""
 
