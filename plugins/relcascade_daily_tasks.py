@@ -10,13 +10,13 @@ from airflow.sdk.exceptions import AirflowException
 
 from relcascade.errors import EXIT_NOT_READY, UserError
 from relcascade.release import Releases
-from relcascade.warehouse.launch import JOBS
+from relcascade.warehouse.launch import JOBS, spark_submit
 from relcascade.warehouse.run import new_run_id
 from relcascade_alerts import findings_file
 from relcascade_day import complete_at, run_day
 from relcascade_retry import exit_code
 from relcascade_settings import logins, project_settings
-from relcascade_spark import CONNECTION, SparkJob, spark_submit, submission
+from relcascade_spark import CONNECTION, SparkJob, submission
 
 
 class SourceSensor(BaseSensorOperator):

@@ -2,8 +2,6 @@
 
 import json
 import os
-import shutil
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,16 +11,12 @@ from airflow.sdk import Connection, Context
 from airflow.sdk.exceptions import AirflowNotFoundException
 
 from relcascade.config.settings import settings_path
-from relcascade.warehouse.launch import JOBS, gpu_turn, launch_conf, launch_environment, require_java
+from relcascade.warehouse.java import require_java
+from relcascade.warehouse.launch import JOBS, gpu_turn, launch_conf, launch_environment, spark_submit
 from relcascade_alerts import findings_file
 from relcascade_settings import logins, project_settings
 
 CONNECTION = "relcascade_spark"
-
-
-def spark_submit() -> str | None:
-    """The one installed with this Python comes first, so that its environment need not be active."""
-    return shutil.which("spark-submit", path=os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]))
 
 
 def _master() -> str:

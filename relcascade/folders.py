@@ -11,6 +11,12 @@ from pyarrow import fs
 from relcascade.errors import UserError
 
 
+def cache_folder() -> Path:
+    """This user's, on this host. All in it can be made again."""
+    default = os.path.expanduser("~/.cache/relcascade")  # noqa: PTH111  # Path's raises for a user without a home.
+    return Path(os.environ.get("RELCASCADE_CACHE") or default).absolute()
+
+
 def is_url(location: str) -> bool:
     return "://" in location
 

@@ -18,10 +18,12 @@ def train(
     settings = load_settings()
     stages = [settings.stage(name) for name in stage] if stage else settings.stages
 
+    from relcascade.demo.rehearsal import speed_up_spark
     from relcascade.steps import train as step
     from relcascade.warehouse.store import open_warehouse
 
     step.train(settings, partial(open_warehouse, settings), stages, distill)
+    speed_up_spark(settings)
 
 
 def calibrate(

@@ -11,6 +11,7 @@ from pathlib import Path
 from relcascade.config.settings import FILE_NAME, load_settings
 from relcascade.demo.airflow import airflow, run_daily_dag
 from relcascade.demo.generate import DAYS, write_shop
+from relcascade.demo.rehearsal import speed_up_spark
 from relcascade.errors import UserError
 from relcascade.exchange.layouts import RatingFile
 from relcascade.exchange.ratings import read_ratings
@@ -51,6 +52,7 @@ def run_demo(project: Path) -> None:
     path.write_bytes(text)
     write_shop(project / "data")
     settings = load_settings(path)
+    speed_up_spark(settings)
     with open_warehouse(settings) as warehouse:
         file = RatingFile(project / "data" / "labels.csv")
         import_ratings(warehouse, file, *read_ratings(file, settings, datetime.now(UTC)))

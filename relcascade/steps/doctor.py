@@ -17,7 +17,8 @@ from relcascade.config.settings import Settings
 from relcascade.errors import UserError
 from relcascade.folders import Folder, is_url
 from relcascade.steps.models import usable_release
-from relcascade.warehouse.launch import CATALOG_LOGIN, is_one_machine, require_java
+from relcascade.warehouse.java import require_java
+from relcascade.warehouse.launch import CATALOG_LOGIN, is_one_machine
 from relcascade.warehouse.published import PUBLISHED_DAYS
 from relcascade.warehouse.session import cause_of, start_spark
 from relcascade.warehouse.sources import describe_days, read_products, read_results

@@ -2,9 +2,7 @@
 
 import getpass
 import os
-import re
 import shutil
-import subprocess
 import sys
 import tempfile
 import time
@@ -14,19 +12,12 @@ from pathlib import Path
 
 from relcascade.config.settings import Settings
 from relcascade.config.stages import Stage
-from relcascade.errors import UserError
 from relcascade.folders import is_url
+from relcascade.warehouse.java import one_machine_options
 
 CATALOG_LOGIN = {"user": "RELCASCADE_CATALOG_USER", "password": "RELCASCADE_CATALOG_PASSWORD"}
 _POSTGRESQL = "org.postgresql:postgresql:42.7.8"
 _S3 = "org.apache.iceberg:iceberg-aws-bundle:1.12.0"
-_MIN_JAVA = 17
-# On one machine Java's compiler competes with the models for cores. This keeps it to the code that runs for each row.
-_PATIENT_JIT = (
-    "-XX:Tier3InvocationThreshold=1000 -XX:Tier3MinInvocationThreshold=500 -XX:Tier3CompileThreshold=10000 "
-    "-XX:Tier4InvocationThreshold=200000 -XX:Tier4MinInvocationThreshold=24000 -XX:Tier4CompileThreshold=600000 "
-    "-XX:Tier4BackEdgeThreshold=1000000"
-)
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries `dags/`, `plugins/` and `jobs/` inside the package; a checkout has them beside it.
 AIRFLOW_FILES = _PACKAGE if (_PACKAGE / "jobs").is_dir() else _PACKAGE.parent
@@ -75,7 +66,7 @@ def launch_conf(settings: Settings, master: str, stages: Sequence[Stage] = ()) -
         conf |= {
             "spark.driver.host": "127.0.0.1",
             "spark.driver.bindAddress": "127.0.0.1",
-            "spark.driver.defaultJavaOptions": _PATIENT_JIT,
+            "spark.driver.defaultJavaOptions": one_machine_options(),
             "spark.sql.warehouse.dir": settings.storage.logs,  # Or Spark leaves a folder wherever it starts.
             "spark.pyspark.python": sys.executable,
         }
@@ -93,15 +84,6 @@ def launch_environment(master: str) -> dict[str, str]:
     return {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"} if is_one_machine(master) else {}
 
 
-def require_java() -> str:
-    """Returns its version, in words."""
-    fix = f"Install Java {_MIN_JAVA} or newer, and put it on PATH or point JAVA_HOME at it."
-    home = os.environ.get("JAVA_HOME")
-    java = shutil.which(Path(home, "bin", "java") if home else "java")
-    if java is None:
-        raise UserError(f"Spark needs Java, and there is none {f'in {home}' if home else 'on PATH'}. {fix}")
-    banner = subprocess.run([java, "-version"], capture_output=True, text=True, check=False).stderr
-    version = re.search(r'version "(?:1\.)?(\d+)', banner)
-    if version is None or int(version[1]) < _MIN_JAVA:
-        raise UserError(f"{java} is {f'Java {version[1]}' if version else 'not a working Java'}. {fix}")
-    return f"Java {version[1]}."
+def spark_submit() -> str | None:
+    """The one installed with this Python comes first, so that its environment need not be active."""
+    return shutil.which("spark-submit", path=os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]))

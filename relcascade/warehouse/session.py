@@ -14,7 +14,8 @@ from relcascade.config.settings import Settings
 from relcascade.config.stages import Stage
 from relcascade.errors import UserError
 from relcascade.folders import is_url
-from relcascade.warehouse.launch import CATALOG_LOGIN, is_local, launch_conf, launch_environment, require_java
+from relcascade.warehouse.java import require_java
+from relcascade.warehouse.launch import CATALOG_LOGIN, is_local, launch_conf, launch_environment
 
 _OWN_CATALOG = "relcascade"
 

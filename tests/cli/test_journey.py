@@ -72,6 +72,12 @@ def test_labels_lead_to_a_live_release(project):
     assert "encoder, decoder" in relcascade(project, "release", "list")
 
 
+def test_after_training_spark_starts_from_its_class_archive(project):
+    loads = project.parent / "classes.log"
+    relcascade(project, "sql", "SELECT 1", SPARK_SUBMIT_OPTS=f"-Xlog:class+load:file={loads}")
+    assert "org.apache.iceberg.spark.SparkCatalog source: shared objects file" in loads.read_text()
+
+
 def test_the_dag_and_the_command_publish_the_same_labels(project, inbox):
     airflow(project, "db", "migrate")
     for name, connection in inbox.connections.items():

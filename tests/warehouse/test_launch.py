@@ -4,8 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from relcascade.config.stages import Stage
+from relcascade.demo.rehearsal import speed_up_spark
 from relcascade.errors import UserError
-from relcascade.warehouse.launch import gpu_turn, launch_conf, require_java
+from relcascade.steps.doctor import examine
+from relcascade.warehouse.java import class_archive, require_java
+from relcascade.warehouse.launch import gpu_turn, launch_conf
 from tests.kit import make_settings
 
 GPU_STAGE = {"name": "big", "model": "m", "spark": {"gpus": 0.5, "conf": {"spark.executor.memory": "9g"}}}
@@ -45,3 +48,17 @@ def test_on_one_machine_jobs_take_the_gpu_in_turns():
     events = []
     list(ThreadPoolExecutor(2).map(job, range(2)))
     assert events == ["start", "end"] * 2
+
+
+def test_doctor_refuses_a_sqlite_catalog_on_a_cluster(tmp_path):
+    storage = next(examine(make_settings(tmp_path, spark={"master": "yarn"})))
+    assert not storage.healthy
+    assert "Set storage.catalog_uri" in storage.detail
+
+
+def test_a_java_that_cannot_archive_its_classes_costs_only_the_speed(tmp_path, monkeypatch):
+    monkeypatch.setenv("RELCASCADE_CACHE", str(tmp_path / "cache"))
+    settings = make_settings(tmp_path, spark={"conf": {"spark.driver.memory": "none"}})
+    speed_up_spark(settings)
+    assert not list(class_archive().parent.iterdir())
+    assert "SharedArchiveFile" not in launch_conf(settings, "local")["spark.driver.defaultJavaOptions"]
