@@ -24,12 +24,14 @@ from benchmarks.projects import home_depot_settings
 from benchmarks.weights import PUBLIC
 from relcascade.config.settings import ENVIRONMENT_VARIABLE, FILE_NAME
 from relcascade.demo.airflow import airflow
+from relcascade.models.scorer import quiet_transformers
 
 _STAGES = "".join(
     f'[[stages]]\nname = "{name}"\nmodel = "./base"\nlayers = {layers}\nmatch_marks = true\nthreshold = 0.3\n'
     "training = { batch_size = 128, learning_rate = 3e-3 }\n"
     for layers, name in enumerate(["first", "second"], start=1)
 )
+_ALWAYS_WARNS = "[checks]\nmax_calibration_age_days = 1e-6\n"
 _LABEL_FORMATS = ("parquet", "qrels", "quepid-case", "quepid-book", "opensearch")
 _BEFORE_THE_DAGS = [
     "import labels.csv",
@@ -56,6 +58,7 @@ _AFTER_THEM = [
     "import review.csv",
     "import review.csv --undo",
     "agreement",
+    "accept calibration_age_days --day 2026-12-04 --reason timing",
     "release list",
     "release rollback",
 ]
@@ -83,12 +86,13 @@ def _resized(rows: pd.DataFrame, size: float, product: str) -> pd.DataFrame:
 
 def _write_project(work: Path, data: Path, size: float) -> None:
     work.mkdir()
-    (work / FILE_NAME).write_text(home_depot_settings(work).split("[[stages]]")[0] + _STAGES)
+    (work / FILE_NAME).write_text(home_depot_settings(work).split("[[stages]]")[0] + _STAGES + _ALWAYS_WARNS)
     labels = _resized(pd.read_csv(data / "labels.csv", encoding="latin-1"), size, "product_uid")
     labels.to_csv(work / "labels.csv", encoding="latin-1", index=False)
     labels.to_parquet(work / "labels.parquet", index=False)
     for name in ("search_log.parquet", "products.parquet"):
         _resized(pd.read_parquet(data / name), size, "sku").to_parquet(work / name, index=False)
+    quiet_transformers()
     set_seed(0)
     shape = BertConfig(hidden_size=16, intermediate_size=16, num_attention_heads=1, num_hidden_layers=2)
     AutoModel.from_config(shape).save_pretrained(work / "base")

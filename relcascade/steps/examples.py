@@ -47,5 +47,6 @@ def _ratings(warehouse: Warehouse, splits: tuple[str, ...]) -> DataFrame:
         raise UserError("There are no human labels to train on. Run `relcascade import FILE` first.")
     labels = labels.withColumns({"split": label_split(settings.labels.split), "title": F.col("text")["title"]})
     first_date = F.min("labelled_at").over(Window.partitionBy(*RATED_PAIR, "rater", "title", "rating"))
-    labels = labels.where(F.col("split").isin(*splits)).withColumn("labelled_at", first_date)
-    return current_grades(labels, spellings, settings.scale, "title")
+    # One shuffle serves both windows and the grouping after them.
+    labels = labels.where(F.col("split").isin(*splits)).repartition("normalized_query")
+    return current_grades(labels.withColumn("labelled_at", first_date), spellings, settings.scale, "title")

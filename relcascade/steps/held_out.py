@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
 from relcascade.cascade.sample import Sample
 from relcascade.errors import UserError
@@ -53,7 +52,7 @@ def held_out(warehouse: Warehouse, models: Sequence[StageModel] = ()) -> HeldOut
     queries = pd.factorize(inputs["query"])[0]
     stacked = probabilities(warehouse, models, inputs)
     timed = inputs.iloc[np.argsort(queries, kind="stable")]  # A day's pairs come query by query.
-    seconds = [_seconds_per_pair(warehouse, model, timed) for model in models]
+    seconds = _seconds_per_pair(warehouse, models, timed)
     sample = Sample(stacked, inputs["grade"].to_numpy(), queries, np.array(seconds) / seconds[-1])
     return HeldOut(inputs, sample, models, seconds)
 
@@ -80,7 +79,11 @@ def _to_spark(warehouse: Warehouse, inputs: pd.DataFrame) -> DataFrame:
     return warehouse.rows(PAIRS, rows.to_dict("records"))
 
 
-def _seconds_per_pair(warehouse: Warehouse, model: StageModel, inputs: pd.DataFrame) -> float:
-    frame = _to_spark(warehouse, inputs[: _TIMED_PAIRS_ON_GPU if model.stage.spark.gpus else _TIMED_PAIRS])
-    seconds = timing_udf(model)("normalized_query", "product_text")
-    return frame.repartition(1).select(seconds.alias("seconds")).agg(F.avg("seconds")).collect()[0][0]
+def _seconds_per_pair(warehouse: Warehouse, models: Sequence[StageModel], inputs: pd.DataFrame) -> list[float]:
+    """In one task, so that one worker loads torch, and every stage is timed on the same machine."""
+    counts = [_TIMED_PAIRS_ON_GPU if model.stage.spark.gpus else _TIMED_PAIRS for model in models]
+    seconds = (
+        timing_udf(model, count)("normalized_query", "product_text")
+        for model, count in zip(models, counts, strict=True)
+    )
+    return list(_to_spark(warehouse, inputs[: max(counts)]).coalesce(1).select(*seconds).collect()[0])

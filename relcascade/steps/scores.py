@@ -2,8 +2,13 @@
 
 import logging
 import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
+from threading import Event, Thread
 
+from pyspark import Accumulator
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
@@ -20,6 +25,9 @@ log = logging.getLogger(__name__)
 _TEXT = ("normalized_query", "product_text")
 INPUT = ("input_key", *_TEXT)
 _ROWS_IN_A_TASK = 5000
+# Only progress needs more tasks than one machine has cores, and each task leaves a file.
+_ROWS_IN_A_LOCAL_TASK = 25_000
+_PROGRESS_SECONDS = 30
 
 
 def scores_for(warehouse: Warehouse, model: StageModel, inputs: DataFrame, run_id: str, keep: Keep) -> DataFrame:
@@ -50,11 +58,11 @@ def scores_of(cached: DataFrame, inputs: DataFrame) -> DataFrame:
 def _score(warehouse: Warehouse, model: StageModel, inputs: DataFrame, count: int, run_id: str) -> None:
     """Each chunk is one commit, so a retry pays again for one chunk at most."""
     chunks = math.ceil(count / warehouse.settings.scoring.chunk_rows)
-    score = scoring_udf(model)(*_TEXT)
     stamp = {"model_version": F.lit(model.version), "run_id": F.lit(run_id), "scored_at": F.current_timestamp()}
     # Ranges of the text keep a query's pairs together, to share their prefix, and yet split a huge query evenly.
     # The numbers are explicit, or adaptive execution folds a day of short rows into one task.
-    with persisting() as keep:
+    with persisting() as keep, _progress(warehouse, model.stage, count) as scored:
+        score = scoring_udf(model, scored)(*_TEXT)
         if chunks > 1:
             inputs = keep(inputs.repartitionByRange(chunks, *_TEXT).withColumn("chunk", F.spark_partition_id()))
         for chunk in range(chunks):
@@ -66,11 +74,29 @@ def _score(warehouse: Warehouse, model: StageModel, inputs: DataFrame, count: in
             warehouse.append(STAGE_SCORES, scores.withColumns(stamp))
 
 
+@contextmanager
+def _progress(warehouse: Warehouse, stage: Stage, count: int) -> Iterator[Accumulator[int]]:
+    """Spark reports what a task has added only when the task ends."""
+    scored, done, start = warehouse.spark.sparkContext.accumulator(0), Event(), time.monotonic()
+
+    def report() -> None:
+        while not done.wait(_PROGRESS_SECONDS):
+            figures = f"{scored.value:,} of {count:,} inputs after {time.monotonic() - start:,.0f} s"
+            log.info("Stage %s: finished tasks hold %s", stage.name, figures)
+
+    Thread(target=report, daemon=True).start()
+    try:
+        yield scored
+    finally:
+        done.set()
+
+
 def _tasks(warehouse: Warehouse, stage: Stage, rows: int) -> int:
     context = warehouse.spark.sparkContext
     if stage.spark.tasks:
         return stage.spark.tasks
     if is_local(context.master or ""):  # Without a cluster manager, every task would take the same GPU.
-        return 1 if stage.spark.gpus else context.defaultParallelism
+        rounds = math.ceil(rows / context.defaultParallelism / _ROWS_IN_A_LOCAL_TASK)
+        return 1 if stage.spark.gpus else rounds * context.defaultParallelism
     # Executors may still be joining, so the cores seen so far are only a floor.
     return max(context.defaultParallelism, rows // _ROWS_IN_A_TASK)

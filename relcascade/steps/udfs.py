@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from pyspark import TaskContext
+from pyspark import Accumulator, TaskContext
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
@@ -39,12 +39,13 @@ def _timed_scores(model: StageModel, queries: pd.Series, products: pd.Series) ->
     return scores, (time.perf_counter() - start) / max(len(queries), 1)
 
 
-def scoring_udf(model: StageModel) -> Callable[..., Column]:
+def scoring_udf(model: StageModel, scored: Accumulator[int]) -> Callable[..., Column]:
     """(normalized query, product text) to a score. `probabilities` is null unless all are finite."""
 
     def score(batches: Iterator[tuple[pd.Series, pd.Series]]) -> Iterator[pd.DataFrame]:
         for queries, products in batches:
             scores, seconds = _timed_scores(model, queries, products)
+            scored.add(len(queries))
             probabilities = _rows_or_null(scores.probabilities)
             yield pd.DataFrame({"probabilities": probabilities, "truncated": scores.truncated, "seconds": seconds})
 
@@ -52,11 +53,11 @@ def scoring_udf(model: StageModel) -> Callable[..., Column]:
     return F.pandas_udf(score, _SCORE).asNondeterministic()  # type: ignore[call-overload]
 
 
-def timing_udf(model: StageModel) -> Callable[..., Column]:
-    """Seconds for one pair: the best of a few rounds, since warming up and other work only ever add time."""
+def timing_udf(model: StageModel, pairs: int) -> Callable[..., Column]:
+    """Seconds for one of the first `pairs`: the best of a few rounds, since other work only ever adds time."""
 
     def measure(queries: pd.Series, products: pd.Series) -> pd.Series:
-        best = min(_timed_scores(model, queries, products)[1] for _ in range(_TIMING_ROUNDS))
+        best = min(_timed_scores(model, queries[:pairs], products[:pairs])[1] for _ in range(_TIMING_ROUNDS))
         return pd.Series(best, queries.index)
 
     return F.pandas_udf(measure, "double")  # type: ignore[call-overload]

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from datetime import date
 
 import numpy as np
@@ -16,10 +17,13 @@ from relcascade.models.scorer import Scorer
 from relcascade.release import Releases
 from relcascade.steps.day import run_day
 from relcascade.steps.extract import extract
+from relcascade.steps.models import released_model
 from relcascade.steps.publish import publish
 from relcascade.steps.query import print_query
+from relcascade.steps.scores import scores_for
 from relcascade.steps.stage import score_stage
 from relcascade.warehouse import published
+from relcascade.warehouse.frames import persisting
 from relcascade.warehouse.lasting import QUALITY_CHECKS, STAGE_SCORES
 from relcascade.warehouse.run import new_run_id
 from relcascade.warehouse.working import DECISIONS, DEFERRED_PAIRS, REJECTED_ROWS
@@ -195,3 +199,15 @@ def test_sql_reads_by_bare_names_and_refuses_to_write(shop):
     }.items():
         with pytest.raises(UserError, match=message):
             print_query(shop.warehouse, sql, Format.csv, out)
+
+
+def test_a_stage_reports_its_progress(shop, monkeypatch, caplog):
+    monkeypatch.setattr("relcascade.steps.scores._PROGRESS_SECONDS", 0.02)
+    new = shop.warehouse.spark.range(100).selectExpr(
+        "string(id) AS input_key", "'sofa' AS normalized_query", "concat('red ', id) AS product_text"
+    )
+    with caplog.at_level("INFO"), persisting() as keep:
+        scores_for(shop.warehouse, released_model(shop.settings, shop.live, shop.live.stages[0]), new, "run", keep)
+    counts = [int(count) for count in re.findall(r"finished tasks hold (\d+) of 100 inputs", caplog.text)]
+    assert counts == sorted(counts)
+    assert any(0 < count < 100 for count in counts)
