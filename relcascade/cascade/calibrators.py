@@ -51,7 +51,7 @@ class Calibrator(Section):
         """NaN where the model gave no answer."""
         top = sharpen(probabilities, 1 / self.temperature).max(axis=1)
         by_curve = np.stack([curve(top) for curve in self.curves], axis=1)
-        return by_curve[np.arange(len(top)), probabilities.argmax(axis=1) % len(self.curves)]
+        return chance_of(by_curve, probabilities.argmax(axis=1) % len(self.curves))
 
 
 class Pool(Section):

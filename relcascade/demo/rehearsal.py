@@ -6,8 +6,10 @@ It is a job of its own because some set-ups refuse to archive, as with a Java ag
 import logging
 import os
 import shlex
+import shutil
 import subprocess
 from pathlib import Path
+from subprocess import PIPE, STDOUT
 from tempfile import TemporaryDirectory
 
 from relcascade.config.settings import Settings
@@ -15,29 +17,35 @@ from relcascade.demo.generate import DAYS, write_shop
 from relcascade.release import Release
 from relcascade.steps.extract import extract
 from relcascade.steps.job import submitted_warehouse
-from relcascade.warehouse.java import class_archive
+from relcascade.warehouse.java import archive_folder, class_archive
 from relcascade.warehouse.launch import JOBS, is_one_machine, launch_conf, launch_environment, spark_submit
 from relcascade.warehouse.run import new_run_id
 from relcascade.warehouse.working import PAIRS
 
 log = logging.getLogger(__name__)
 
+_PATIENCE_SECONDS = 600
+
 
 def speed_up_spark(settings: Settings) -> None:
-    """Does nothing on a cluster, or where the archive exists."""
-    archive = class_archive()
-    if archive.exists() or not is_one_machine(settings.spark.master):
-        return
-    log.info("Preparing Spark to start faster. This takes about a minute, once.")
+    """Does nothing on a cluster, where the archive exists, or where Java has refused before."""
+    folder = archive_folder()
+    refusal = folder / "refused.log"
     try:
-        archive.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=archive.parent) as work:
-            _record(settings, draft := Path(work, archive.name))
-            for outdated in archive.parent.glob("*.jsa"):
-                outdated.unlink()
-            draft.rename(archive)
-    except (OSError, subprocess.CalledProcessError):
-        log.info("Java could not write %s. Spark works without it, and starts a few seconds slower.", archive)
+        if not is_one_machine(settings.spark.master) or class_archive() or refusal.exists():
+            return
+        shutil.rmtree(folder.parent, ignore_errors=True)  # Those of an earlier Java or Spark.
+        folder.mkdir(parents=True, exist_ok=True)
+        log.info("Preparing Spark to start faster. This takes about a minute, once.")
+        with TemporaryDirectory(dir=folder) as work:
+            try:
+                _record(settings, draft := Path(work, "classes"))
+                draft.rename(folder / f"{draft.stat().st_size}.jsa")
+            except (subprocess.CalledProcessError, subprocess.TimeoutExpired) as error:
+                refusal.write_bytes(error.output or b"")
+                log.info("Java made no archive, so Spark starts as before. To try again, remove %s.", refusal)
+    except OSError as error:
+        log.info("Spark would start faster with an archive in %s, but: %s", folder, error)
 
 
 def _record(settings: Settings, archive: Path) -> None:
@@ -47,7 +55,8 @@ def _record(settings: Settings, archive: Path) -> None:
     properties = [f"--conf={key}={value}" for key, value in conf.items() if not key.startswith("spark.sql.catalog")]
     job = [str(JOBS / "rehearse.py"), str(archive.parent)]
     command = [spark_submit() or "spark-submit", "--master=local", *properties, *job]
-    subprocess.run(command, env=os.environ | launch_environment("local"), capture_output=True, check=True)
+    environment = os.environ | launch_environment("local")
+    subprocess.run(command, env=environment, stdout=PIPE, stderr=STDOUT, check=True, timeout=_PATIENCE_SECONDS)
 
 
 def rehearse(folder: Path) -> None:

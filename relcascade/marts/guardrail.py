@@ -3,13 +3,13 @@
 import math
 from collections.abc import Mapping, Sequence
 from datetime import date
-from typing import Any
 
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 from scipy.special import betaincinv
 
 from relcascade.cascade.bounds import MIN_AUDITED
+from relcascade.cascade.figures import Figures
 from relcascade.marts.comparison import QUERY
 from relcascade.marts.dcg import total
 from relcascade.marts.sums import in_each_slice
@@ -18,8 +18,6 @@ GROUP = ["ranker", "slice", "slice_value"]
 PERIODS = ("earlier", "later")
 MIN_QUERIES = 30
 _QUANTILES = [*(step / 20 for step in range(1, 20)), 0.975, 0.99]
-
-Figures = dict[str, Any]
 
 
 def cutoffs(results: DataFrame) -> DataFrame:

@@ -17,14 +17,15 @@ def current_grades(labels: DataFrame, spellings: Iterable[str], scale: Scale, *a
     `spellings` are the distinct ratings. They are graded anew, so that a change of cut points needs no second import.
     """
     grades = {rating: scale.grade(rating) for rating in spellings}
-    if off := [rating for rating, grade in grades.items() if grade is None]:
+    latest = F.max("imported_at").over(Window.partitionBy(*RATED_PAIR, "rater", *apart))
+    rows = labels.drop("grade").withColumn("latest", latest).where("imported_at = latest")
+    off = [rating for rating, grade in grades.items() if grade is None]
+    if off and (unreplaced := rows.where(F.col("rating").isin(off)).first()):
         raise UserError(
-            f"The imported rating {min(off)!r} is off the [scale] of the settings ({scale.describe()}). "
+            f"The imported rating {unreplaced['rating']!r} is off the [scale] of the settings ({scale.describe()}). "
             "Restore the scale under which it was imported, or undo its import."
         )
-    latest = F.max("imported_at").over(Window.partitionBy(*RATED_PAIR, "rater", *apart))
     graded = pa.table({"rating": list(grades), "grade": pa.array(grades.values(), pa.int32())})
-    rows = labels.drop("grade").withColumn("latest", latest).where("imported_at = latest")
     return rows.join(F.broadcast(labels.sparkSession.createDataFrame(graded)), "rating", "inner")
 
 

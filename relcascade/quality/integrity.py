@@ -7,6 +7,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from relcascade.quality.check import Check, invariant
+from relcascade.warehouse.frames import count_by
 from relcascade.warehouse.table import Table
 
 _RERUN = "The run's working tables are incomplete or were changed. Start the day again from extract."
@@ -47,9 +48,7 @@ def key_checks(frames: Mapping[Table, DataFrame]) -> list[Check]:
         .select(F.lit(table.name).alias("table"))
         for table, frame in frames.items()
     ]
-    counts = {
-        name: count for name, count in reduce(lambda a, b: a.union(b), repeats).groupBy("table").count().collect()
-    }
+    counts = count_by(reduce(DataFrame.union, repeats), "table")
     return [
         invariant(f"repeated_keys_in_{table.name}", counts.get(table.name, 0), 0, f"Keys must be unique. {_RERUN}")
         for table in frames

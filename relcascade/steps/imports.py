@@ -53,7 +53,11 @@ def undo_import(warehouse: Warehouse, name: str) -> dict[str, Any]:
         known = "".join(f"\n  {each['import_id']}  {each['purpose']}  {each['file'] or ''}" for each in imports)
         raise UserError(f"There is no import '{name}'. The imports, latest first, are: {known or 'none'}")
     # The ratings go last, so that an undo which is cut short can be run again.
-    _publish_audit(warehouse, chosen, without=chosen["import_id"])
+    try:
+        _publish_audit(warehouse, chosen, without=chosen["import_id"])
+    except UserError as error:  # It would recur, and must not keep the ratings in.
+        days = f"--from {chosen['audit_from']} --to {chosen['audit_to']}"
+        log.warning("%s\nThe audit's figures may stay until `relcascade backfill %s`.", error, days)
     warehouse.drop_partitions(HUMAN_LABELS, F.col("import_id") == chosen["import_id"])
     return chosen
 

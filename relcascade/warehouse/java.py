@@ -7,6 +7,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -39,16 +40,22 @@ def require_java() -> str:
     return f"Java {version[1]}."
 
 
-def class_archive() -> Path:
-    """Where Spark's classes lie ready to map. Each Python environment has a folder, and each Java and Spark a name."""
+def archive_folder() -> Path:
+    """For Spark's classes, ready to map. It is named for this Python environment, and then for its Java and Spark."""
     spark = find_spec("pyspark")
     installed = [Path(file).stat().st_mtime for file in (_java(), spark and spark.origin) if file]
-    folder, name = (hashlib.sha256(str(each).encode()).hexdigest()[:16] for each in (sys.prefix, installed))
-    return cache_folder() / f"classes-{folder}" / f"{name}.jsa"
+    outer, inner = (hashlib.sha256(str(each).encode()).hexdigest()[:16] for each in (sys.prefix, installed))
+    return cache_folder() / f"classes-{outer}" / inner
+
+
+def class_archive() -> Path | None:
+    """Its name is its size, because Java crashes on one that was cut short. It passes over other damage."""
+    with suppress(OSError):
+        return next((path for path in archive_folder().glob("*.jsa") if path.stem == str(path.stat().st_size)), None)
+    return None
 
 
 def one_machine_options() -> str:
-    """Java passes over an archive that is damaged or does not fit it."""
-    if not os.access(archive := class_archive(), os.R_OK):
+    if (archive := class_archive()) is None:
         return _PATIENT_JIT
     return f"{_PATIENT_JIT} -XX:+VerifySharedSpaces {shlex.quote(f'-XX:SharedArchiveFile={archive}')}"

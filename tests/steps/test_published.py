@@ -260,6 +260,19 @@ def test_undoing_an_audit_takes_its_correction_back_even_after_a_try_that_died(s
     assert set(shop.table(HUMAN_LABELS)["purpose"]) == {"override"}
 
 
+def test_an_audit_whose_day_cannot_be_refreshed_is_undone_all_the_same(shop, tmp_path, caplog):
+    (path := tmp_path / "own.csv").write_text("query,product_id,title,grade\nsofa,1,Sofa,1\n")
+    away = (shop.folder / "releases").rename(tmp_path / "away")
+    try:
+        with pytest.raises(UserError):
+            shop.load(path, draw=Draw("audit", FIRST, FIRST))
+        undo_import(shop.warehouse, "own.csv")
+    finally:
+        away.rename(shop.folder / "releases")
+    assert f"relcascade backfill --from {FIRST} --to {FIRST}" in caplog.text
+    assert set(shop.table(HUMAN_LABELS)["purpose"]) == {"override"}
+
+
 def test_a_day_that_a_dead_run_has_half_replaced_is_read_as_it_was(shop, period):
     before = sorted(period.read(published.LABELS).collect())
     rows = shop.warehouse.read_frozen(published.LABELS).limit(1).drop("day", "run_id", "release")

@@ -142,6 +142,20 @@ def test_a_corrected_file_replaces_its_ratings_and_a_new_template_field_needs_a_
     assert found == {"Sofa by Elkin": (4, [0, 0, 0, 0, 1], 2027), "Desk by Elkin": (1, [0, 0.5, 0, 0.5, 0], 2026)}
 
 
+def test_a_rating_off_a_new_scale_stops_training_only_until_it_is_replaced(project, tmp_path):
+    old, new = (
+        project(storage={"namespace": "scales"}, scale={"names": names})
+        for names in (["Bad", "Okay", "Good"], ["Bad", "Good"])
+    )
+    (path := tmp_path / "labels.csv").write_text("query,product_id,title,grade\nsofa,1,Sofa,Okay\n")
+    load(old, path)
+    with pytest.raises(UserError, match="'Okay' is off the"):
+        labelled_inputs(new, "train", "fit", "certify")
+    path.write_text(path.read_text().replace("Okay", "Bad"))
+    load(new, path, year=2027)
+    assert labelled_inputs(new, "train", "fit", "certify")["grade"].tolist() == [0]
+
+
 def test_calibration_takes_the_latest_labels_and_names_a_model_that_gives_nan(first, project, folder):
     later = pd.read_csv(folder / "labels.csv", dtype=str)
     later.assign(title=later["title"] + " poison").to_csv(folder / "later.csv", index=False)

@@ -7,7 +7,7 @@ from relcascade.config.stages import Stage
 from relcascade.demo.rehearsal import speed_up_spark
 from relcascade.errors import UserError
 from relcascade.steps.doctor import examine
-from relcascade.warehouse.java import class_archive, require_java
+from relcascade.warehouse.java import archive_folder, class_archive, require_java
 from relcascade.warehouse.launch import gpu_turn, launch_conf
 from tests.kit import make_settings
 
@@ -56,9 +56,17 @@ def test_doctor_refuses_a_sqlite_catalog_on_a_cluster(tmp_path):
     assert "Set storage.catalog_uri" in storage.detail
 
 
-def test_a_java_that_cannot_archive_its_classes_costs_only_the_speed(tmp_path, monkeypatch):
+def test_a_refused_cut_or_unwritable_archive_costs_only_the_speed(tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("RELCASCADE_CACHE", str(tmp_path / "cache"))
     settings = make_settings(tmp_path, spark={"conf": {"spark.driver.memory": "none"}})
+    with caplog.at_level("INFO"):
+        speed_up_spark(settings)
+        speed_up_spark(settings)
+    assert caplog.text.count("Preparing Spark") == 1
+    assert "Invalid maximum heap size" in (archive_folder() / "refused.log").read_text()
+    for content, used in ((b"12345", True), (b"123", False)):
+        (archive_folder() / "5.jsa").write_bytes(content)
+        assert ("SharedArchiveFile" in launch_conf(settings, "local")["spark.driver.defaultJavaOptions"]) == used
+    monkeypatch.setenv("RELCASCADE_CACHE", str(archive_folder() / "5.jsa"))
     speed_up_spark(settings)
-    assert not list(class_archive().parent.iterdir())
-    assert "SharedArchiveFile" not in launch_conf(settings, "local")["spark.driver.defaultJavaOptions"]
+    assert class_archive() is None
