@@ -15,8 +15,6 @@ from relcascade.config.stages import Routing
 from relcascade.errors import UserError
 from relcascade.exchange.probabilities import read_probabilities
 from relcascade.names import suggestion
-from relcascade.steps.held_out import held_out
-from relcascade.warehouse.store import open_warehouse
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +26,9 @@ def study_of_file(path: Path, costs: list[float], goal: dict[str, Any], slices: 
 
 def study_of_project(goal: dict[str, Any], slices: list[str], untuned: bool) -> Figures:
     """`goal` has the settings of [routing] that the command line overrules."""
+    from relcascade.steps.held_out import held_out  # A file's study needs no Spark.
+    from relcascade.warehouse.store import open_warehouse
+
     settings = load_settings()
     with open_warehouse(settings, settings.stages) as warehouse:
         labels = held_out(warehouse)
