@@ -11,7 +11,7 @@ from relcascade.marts.labels import RATED_PAIR
 from relcascade.scale import Scale
 
 
-def current_grades(labels: DataFrame, spellings: Iterable[str], scale: Scale, *apart: str | Column) -> DataFrame:
+def current_grades(labels: DataFrame, spellings: Iterable[str], scale: Scale, *apart: str) -> DataFrame:
     """Each rater's latest import of each pair. Rows that differ in `apart` do not replace each other.
 
     `spellings` are the distinct ratings. They are graded anew, so that a change of cut points needs no second import.
