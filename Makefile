@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Each file stays on one worker, and the files keep the order that tests/conftest.py gives them.
+TWO_WORKERS := --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test quick faults cluster wheel lint docs
 
@@ -7,10 +9,10 @@ demo: .venv/installed
 	$(BIN)/relcascade demo demo
 
 test: lint
-	$(BIN)/pytest -m "not long" --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest -m "not long" $(TWO_WORKERS)
 
 quick: lint
-	$(BIN)/pytest -m "not slow and not long"
+	$(BIN)/pytest -m "not slow and not long" $(TWO_WORKERS)
 
 faults cluster wheel: .venv/installed
 	$(BIN)/pytest tests/$@
@@ -22,7 +24,7 @@ lint: .venv/installed
 	$(BIN)/lint-imports --no-logo
 
 docs: .venv/installed
-	$(BIN)/python -m relcascade.report.reference > docs/table-reference.md
+	$(BIN)/python -m relcascade.tables.reference > docs/table-reference.md
 
 .env:
 	$(PYTHON) deploy/secrets_file.py $@

@@ -1,4 +1,4 @@
-"""How often the certificate's promise fails, where the truth is known.
+"""Measures how often a certified policy misses its goal, on a population where the true answer is known.
 
 The file's queries are taken as the whole population. Each trial draws labels from it, certifies a policy, and
 measures that policy on all of it.
@@ -16,11 +16,11 @@ from relcascade.cascade.certificate import certified_policy
 from relcascade.cascade.folds import label
 from relcascade.cascade.sample import Sample
 from relcascade.config.stages import Routing
-from relcascade.exchange.probabilities import read_probabilities
+from relcascade.training.evaluate import read_probabilities
 
 
 def draw(population: Sample, pairs: int, rng: np.random.Generator) -> Sample:
-    """About `pairs` labels of whole queries, with replacement. A query that is drawn twice counts as two."""
+    """Draws whole queries with replacement, about `pairs` labels in all. A query that is drawn twice counts as two."""
     members = list(pd.Series(population.queries).groupby(population.queries).indices.values())
     drawn = [members[q] for q in rng.integers(len(members), size=round(pairs * len(members) / len(population)))]
     sample = population.take(np.concatenate(drawn))
@@ -29,7 +29,7 @@ def draw(population: Sample, pairs: int, rng: np.random.Generator) -> Sample:
 
 
 def trials(population: Sample, goal: Routing, labels: int, count: int) -> pd.DataFrame:
-    """`labels` certify; two thirds as many fit, as under the default split."""
+    """Each trial certifies on `labels` labels, and fits on two thirds as many, as the default split does."""
     rows = []
     for seed in range(count):
         rng = np.random.default_rng(seed)

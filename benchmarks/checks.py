@@ -14,17 +14,17 @@ import pandas as pd
 
 from benchmarks.projects import home_depot_settings
 from relcascade.config.settings import FILE_NAME, load_settings
+from relcascade.daily.pipeline import run_day
 from relcascade.errors import UserError
-from relcascade.steps.day import run_day
-from relcascade.steps.models import usable_release
-from relcascade.warehouse.lasting import QUALITY_CHECKS
+from relcascade.scoring.stage_models import usable_release
+from relcascade.tables.history import QUALITY_CHECKS
 from relcascade.warehouse.store import Warehouse, open_warehouse
 
 _DAYS = [date(2026, 12, 1) + timedelta(days=number) for number in range(15)]
 
 
 def faults(log: pd.DataFrame, products: pd.DataFrame) -> dict[str, tuple[pd.DataFrame, pd.DataFrame]]:
-    """Those that only warn come last, since they publish the day."""
+    """The faults that only cause a warning come last, because their runs publish the day."""
     return {
         "titles blanked": (log, products.assign(name="")),
         "titles swapped": (log, products.assign(name=products["name"].sample(frac=1, random_state=0).to_numpy())),

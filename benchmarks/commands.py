@@ -1,4 +1,4 @@
-"""Every command and DAG task, from an empty project on, with trivial models so that relcascade's own part shows.
+"""Times every command and DAG task in a new project. The models are tiny, so the times are relcascade's overhead.
 
 python -m benchmarks.commands --data ../shared/data/homedepot --size 10 --work FOLDER
 
@@ -62,11 +62,11 @@ _AFTER_THEM = [
     "release list",
     "release rollback",
 ]
-# `relcascade maintain` would leave today's files alone.
+# `relcascade maintain` skips recent files, so this script calls it with the present as its cut-off.
 _MAINTAIN_A_WEEK_LATER = """
 from datetime import UTC, datetime
 from relcascade.config.settings import load_settings
-from relcascade.steps.maintain import maintain
+from relcascade.operations.maintain import maintain
 from relcascade.warehouse.store import open_warehouse
 with open_warehouse(load_settings()) as warehouse:
     maintain(warehouse, datetime.now(UTC))
@@ -74,7 +74,7 @@ with open_warehouse(load_settings()) as warehouse:
 
 
 def _resized(rows: pd.DataFrame, size: float, product: str) -> pd.DataFrame:
-    """Each copy has its number in its product ids, queries and titles."""
+    """Samples or repeats the rows. Each copy gets its own product ids, queries and titles."""
     if size < 1 and "search_term" in rows:
         return rows[pd.util.hash_array(rows["search_term"].to_numpy()) % 1000 < 1000 * size]
     texts = rows.columns.intersection(["search_term", "product_title", "name"])

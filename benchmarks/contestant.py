@@ -1,4 +1,4 @@
-"""Times one way to score pairs, in a process of its own, so that its peak memory is its own.
+"""Times one scoring library in a separate process, so that its peak memory is measured alone.
 
 `scoring.py` starts it with a job file. The ONNX and OpenVINO peers run it under another Python.
 """
@@ -32,7 +32,7 @@ def crossencoder(job: Job) -> Score:
 
     backend, precision, folder = job["backend"], job["precision"], job["model"]
     options: dict[str, Any] = {"dtype": precision} if backend == "torch" else {}
-    if backend == "openvino":  # Left alone, it picks bfloat16 where the CPU has it.
+    if backend == "openvino":  # By default, OpenVINO picks bfloat16 where the CPU has it.
         options["ov_config"] = {"INFERENCE_PRECISION_HINT": {"float32": "f32", "bfloat16": "bf16"}[precision]}
     if precision == "int8":
         export_dynamic_quantized_onnx_model(CrossEncoder(folder, backend="onnx"), "avx512_vnni", folder)
@@ -80,14 +80,14 @@ def _peak_mib(device: str) -> float:
 
 
 def measure(job: Job) -> dict[str, Any]:
-    """Each batch size runs once. The best one, and any that the job always wants, then run to a median."""
+    """Runs each batch size once. It repeats the fastest size and those in job["always"], and takes the median time."""
     score = {"relcascade": relcascade, "crossencoder": crossencoder, "peft": peft}[job["way"]](job)
     first = None
     with torch.inference_mode():
-        if job["way"] != "peft" or job["device"] != "cpu":  # Such a pass takes so long that warming up is lost in it.
+        if job["way"] != "peft" or job["device"] != "cpu":  # PEFT on a CPU is so slow that it needs no warm-up.
             first = len(job["queries"]) / _seconds(score, job["sizes"][0])[0]
         rounds, peaks = {}, {}
-        for size in sorted(job["sizes"]):  # Rising, so that no size is charged with another's memory.
+        for size in sorted(job["sizes"]):  # Smallest first, so that a size's peak memory is not a larger size's.
             rounds[size], peaks[size] = [_seconds(score, size)], _peak_mib(job["device"])
         best = min(rounds, key=lambda size: rounds[size][0][0])
         for size in {best, *job["always"]}:

@@ -1,4 +1,4 @@
-"""Whole days on Spark, beside `predict_batch_udf` with the same models and routing.
+"""Times whole days on Spark, and compares them with `predict_batch_udf` on the same models and routing.
 
 python -m benchmarks.day --data ../shared/data/homedepot --release FOLDER
 
@@ -23,13 +23,13 @@ from benchmarks.processes import RELCASCADE, watch
 from benchmarks.projects import home_depot_settings
 from benchmarks.spark_peer import best_batch_size
 from relcascade.config.settings import FILE_NAME, load_settings
+from relcascade.daily.pipeline import run_day
 from relcascade.models.scorer import Scorer
-from relcascade.steps.day import run_day
-from relcascade.steps.models import released_model, usable_release
-from relcascade.steps.scores import scores_for
-from relcascade.warehouse.published import LABELS, ROUTING_ATTRIBUTION
+from relcascade.scoring.cache import scores_for
+from relcascade.scoring.stage_models import released_model, usable_release
+from relcascade.tables.published import LABELS, ROUTING_ATTRIBUTION
+from relcascade.tables.working import PAIRS
 from relcascade.warehouse.store import open_warehouse
-from relcascade.warehouse.working import PAIRS
 
 _COLD_DAY, _COLD_PAIRS = "2026-12-01", 50_000
 _LOG_DAYS = [str(date(2026, 12, day)) for day in range(1, 15)]
@@ -86,10 +86,10 @@ def log_days(settings: Path, release: str, sizes: list[int]) -> Figures:
 
 
 def inside_spark(settings: Path, release: str) -> Figures:
-    """The cold day's inputs through the second stage, from the cache look-up to the commit, on warm workers."""
+    """Times the second stage on uncached inputs and warm workers, from cache look-up to commit, and without Spark."""
     with open_warehouse(load_settings(settings)) as warehouse:
         loaded = usable_release(warehouse.settings, release)
-        model = released_model(warehouse.settings, loaded, loaded.ladder[1])
+        model = released_model(warehouse.settings, loaded, loaded.trained_stages[1])
         unseen = warehouse.read(PAIRS).withColumn("input_key", F.concat("input_key", F.lit("+"))).distinct().persist()
         warming = F.col("input_key") < "1"
         scores_for(warehouse, model, unseen.where(warming), "warming", DataFrame.persist)

@@ -1,4 +1,4 @@
-"""How much of the machine's matrix-multiply rate the scorer turns into useful work."""
+"""Measures the share of the machine's peak matrix-multiply rate that the scorer turns into useful work."""
 
 import timeit
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ def peak_flops(device: str, precision: str) -> float:
 
 
 def useful_flops(folder: Path, precision: Any, device: str, queries: Sequence[str], titles: Sequence[str]) -> float:
-    """For one pair, in linear layers. Padding does not count, nor does work that the scorer skips."""
+    """Counts the linear layers' FLOPs for one pair. Padding does not count, nor does work that the scorer skips."""
     scorer, flops, tokens = Scorer(folder, precision, device), [], []
     model = scorer.forward._model
     for module in model.modules():

@@ -10,7 +10,7 @@ import pandas as pd
 
 
 def home_depot(data: Path) -> pd.DataFrame:
-    """Every rated pair: those of the search log first."""
+    """Returns every rated pair, with those of the search log first."""
     rated = pd.read_csv(data / "labels.csv", encoding="latin-1").rename(columns={"search_term": "query"})
     pairs = pd.concat([pd.read_parquet(data / "truth.parquet"), rated])
     return pairs.rename(columns={"product_title": "title"})[["query", "title"]].drop_duplicates()

@@ -1,4 +1,4 @@
-"""Wall time and peak memory of a command with all its processes."""
+"""Measures the wall time and the peak memory of a command and its child processes."""
 
 import os
 import subprocess

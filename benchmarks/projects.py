@@ -1,4 +1,4 @@
-"""The Home Depot example, for projects in other folders."""
+"""Provides the settings of the Home Depot example to projects in other folders."""
 
 from pathlib import Path
 

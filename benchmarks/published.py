@@ -1,4 +1,4 @@
-"""A project's published Home Depot days, against people's grades and against ir_measures.
+"""Compares a project's published Home Depot days with the human grades, and its NDCG with that of ir_measures.
 
 RELCASCADE_CONFIG=examples/homedepot/relcascade.toml python -m benchmarks.published --data ../shared/data/homedepot
 """
@@ -10,13 +10,13 @@ import ir_measures
 import pandas as pd
 
 from relcascade.config.settings import load_settings
-from relcascade.warehouse.published import LABELS, PUBLISHED_DAYS, QUERY_NDCG, ROUTING_ATTRIBUTION
+from relcascade.tables.published import LABELS, PUBLISHED_DAYS, QUERY_NDCG, ROUTING_ATTRIBUTION
+from relcascade.tables.working import RESULTS
 from relcascade.warehouse.store import open_warehouse
-from relcascade.warehouse.working import RESULTS
 
 
 def reference_ndcg(labels: pd.DataFrame, results: pd.DataFrame) -> pd.Series:
-    """By query, with gain 2^grade - 1. It gives 0 where we give null."""
+    """Each query's NDCG@10 from ir_measures, with gain 2^grade - 1. It gives 0 where relcascade gives null."""
     qrels = [ir_measures.Qrel(row.query, row.product_id, 2**row.grade - 1) for row in labels.itertuples()]
     run = [ir_measures.ScoredDoc(row.query, row.product_id, -row.position) for row in results.itertuples()]
     return pd.Series({m.query_id: m.value for m in ir_measures.iter_calc([ir_measures.nDCG @ 10], qrels, run)})
@@ -33,14 +33,14 @@ def day_figures(tables: dict[str, pd.DataFrame], truth: pd.DataFrame) -> dict[st
     }
     for ranker, results in tables["results"].groupby("ranker"):
         ours = tables["query_ndcg"][tables["query_ndcg"]["ranker"] == ranker].set_index("query")
-        by_people = reference_ndcg(human, results)
+        human_ndcg = reference_ndcg(human, results)
         figures |= {
             f"{ranker}: largest gap to ir_measures": (ours["ndcg"].fillna(0) - reference_ndcg(labels, results))
             .abs()
             .max(),
             f"{ranker}: ndcg": ours["ndcg"].mean(),
             f"{ranker}: expected_ndcg": ours["expected_ndcg"].mean(),
-            f"{ranker}: on people's grades": by_people[human.groupby("query")["grade"].max() > 0].mean(),
+            f"{ranker}: on human grades": human_ndcg[human.groupby("query")["grade"].max() > 0].mean(),
         }
     return figures
 

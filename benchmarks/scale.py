@@ -16,7 +16,7 @@ from pyspark.sql import functions as F
 from benchmarks.processes import RELCASCADE, watch
 from relcascade.config.settings import FILE_NAME, Settings, load_settings
 from relcascade.models.finetune import finetune
-from relcascade.warehouse.lasting import STAGE_SCORES
+from relcascade.tables.history import STAGE_SCORES
 from relcascade.warehouse.store import TABLES, open_warehouse
 from tests.kit import WORDS, add_release, colour_examples, tiny_model
 

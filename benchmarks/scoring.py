@@ -1,4 +1,4 @@
-"""The scorer beside its peers, in turn, on the same weights, pairs and cores.
+"""Times relcascade's scorer and other libraries one after another, on the same weights, pairs and cores.
 
 python benchmarks/scoring.py --pairs FILE --json
 
@@ -27,7 +27,7 @@ from benchmarks import weights  # noqa: E402
 from benchmarks.matmul import peak_flops, useful_flops  # noqa: E402
 from relcascade.models import CARD_FILE  # noqa: E402
 from relcascade.models.scorer import quiet_transformers  # noqa: E402
-from relcascade.models.text import normalize_query, tidy  # noqa: E402
+from relcascade.models.text import clean_text, normalize_query  # noqa: E402
 
 Figures = dict[str, Any]
 GPU = torch.cuda.is_available()
@@ -43,7 +43,7 @@ PEERS_PYTHON = ROOT / ".venv-peers" / "bin" / "python"
 
 
 def draw(pairs: pd.DataFrame, count: int) -> Figures:
-    """Whole queries in a seeded order, as a day's log has them."""
+    """Draws `count` pairs in a seeded order, grouped by query as in a day's log."""
     queries = pairs["query"].drop_duplicates().sample(frac=1, random_state=0)
     drawn = pairs.set_index("query").loc[queries][:count]
     return {"queries": drawn.index.tolist(), "titles": drawn["title"].tolist()}
@@ -104,13 +104,13 @@ def encoder(job: Figures, precisions: list[str], torch_only: bool) -> Figures:
 def decoder(job: Figures) -> Figures:
     job = job | {"precision": PRECISION}
     ours, peer = contest(job | {"way": "relcascade"}), job | {"way": "peft", "sizes": BATCH_SIZES["decoder"]}
-    usual = contest(peer | {"merged_and_sorted": False, "always": [64]})
+    baseline = contest(peer | {"merged_and_sorted": False, "always": [64]})
     tuned = contest(peer | {"merged_and_sorted": True})
     return {
-        "vs_peft": ours["pairs_per_second"] / usual["by_batch_size"]["64"],
-        "vs_peft_at_its_best_batch": ours["pairs_per_second"] / usual["pairs_per_second"],
+        "vs_peft": ours["pairs_per_second"] / baseline["by_batch_size"]["64"],
+        "vs_peft_at_its_best_batch": ours["pairs_per_second"] / baseline["pairs_per_second"],
         "vs_merged_and_sorted": ours["pairs_per_second"] / tuned["pairs_per_second"],
-        **against(usual, {"relcascade": ours, "peft": usual, "merged_and_sorted": tuned}),
+        **against(baseline, {"relcascade": ours, "peft": baseline, "merged_and_sorted": tuned}),
     }
 
 
@@ -147,7 +147,7 @@ def main() -> None:
     if arguments.torch_only:
         print("No ONNX or OpenVINO peer: they need a CPU, public weights and `make .venv-peers`.", file=sys.stderr)
     raw = pd.read_parquet(arguments.pairs, columns=["query", "title"])
-    texts = {"query": normalize_query(pa.array(raw["query"])), "title": tidy(pa.array(raw["title"]))}
+    texts = {"query": normalize_query(pa.array(raw["query"])), "title": clean_text(pa.array(raw["title"]))}
     pairs = pa.table(texts).to_pandas().drop_duplicates()
     figures: Figures = {"device": torch.cuda.get_device_name() if GPU else f"{torch.get_num_threads()} CPU threads"}
     for name in weights.PAPER if arguments.paper else weights.PUBLIC:

@@ -20,12 +20,12 @@ from pyspark.sql.types import ArrayType, FloatType
 from relcascade.cascade.policy import Policy
 from relcascade.config.settings import Settings, load_settings
 from relcascade.release import Release, Releases
-from relcascade.steps.udfs import routing_udf
+from relcascade.scoring.udfs import routing_udf
 from relcascade.warehouse.session import start_spark
 
 
 def load(folder: Path) -> Callable[..., np.ndarray]:
-    """The function gives each pair's probabilities, and then its share of the batch's seconds."""
+    """Returns a function that gives each pair's probabilities, followed by its share of the batch's seconds."""
     import torch
     from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
@@ -43,7 +43,7 @@ def load(folder: Path) -> Callable[..., np.ndarray]:
 
 
 def best_batch_size(folder: Path, queries: np.ndarray, titles: np.ndarray) -> int:
-    """On one core, as a task has."""
+    """Finds the fastest batch size on one core, which is what a Spark task has."""
     import torch
 
     predict, threads = load(folder), torch.get_num_threads()
@@ -66,7 +66,7 @@ def _pairs(spark: SparkSession, settings: Settings, day: str) -> DataFrame:
 
 
 def label_day(spark: SparkSession, settings: Settings, release: Release, day: str, sizes: list[int], out: Path) -> None:
-    from benchmarks.spark_peer import load  # By its module's name, so that workers import it.
+    from benchmarks.spark_peer import load  # Workers can't import it from `__main__`, so we name its module.
 
     waiting, grades = _pairs(spark, settings, day), release.scale.size
     decide = routing_udf(Policy.model_validate(release.policy), grades)

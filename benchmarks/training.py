@@ -1,4 +1,4 @@
-"""Fine-tuning one stage, beside the plain Trainer on padded random batches.
+"""Times the fine-tuning of one stage, and compares it with the plain Trainer on padded random batches.
 
 python -m benchmarks.training --data ../shared/data/homedepot
 

@@ -1,4 +1,4 @@
-"""Stage folders to time: public small models under a new head, or random weights in the paper's three shapes."""
+"""Builds the models to time: small public models with a new head, or random weights in the paper's three shapes."""
 
 import json
 from collections.abc import Sequence
@@ -61,7 +61,7 @@ def paper_stage(name: str, folder: Path, texts: Sequence[str], device: str, dtyp
 
 
 def _save(model: torch.nn.Module, tokenizer: PreTrainedTokenizerFast, folder: Path) -> None:
-    """A decoder gets a LoRA adapter: merged for relcascade, as training leaves it, and apart for PEFT."""
+    """A decoder gets a LoRA adapter. We save it merged for relcascade, as training does, and separately for PEFT."""
     if is_decoder(model.config):
         model.config.use_cache = False
         model.save_pretrained(folder / "base")

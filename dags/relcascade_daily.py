@@ -4,8 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 from airflow.sdk import DAG, Asset, CronDataIntervalTimetable, Param, chain
 
-from relcascade.warehouse.lasting import QUALITY_CHECKS
-from relcascade.warehouse.published import PUBLISHED
+from relcascade.tables.history import QUALITY_CHECKS
+from relcascade.tables.published import PUBLISHED
 from relcascade_alerts import alert_tasks, deadlines
 from relcascade_daily_tasks import DayJob, SourceSensor
 from relcascade_retry import RETRIES
@@ -25,7 +25,8 @@ with DAG(
         "day": Param(None, type=["null", "string"], format="date", description="Overrides the logical date."),
         "release": Param(None, type=["null", "string"], description="Pins this one in place of the live one."),
     },
-    # By name: an instance would be stored with its address, and make a new DAG version at every parse.
+    # The weight rule is given by name. An instance would be stored with its address, making a new DAG version each
+    # parse.
     default_args=RETRIES | {"weight_rule": "relcascade_backfill.RecentDaysFirst"},
     deadline=deadlines(settings),
     tags=["relcascade"],
@@ -44,7 +45,7 @@ with DAG(
                 job="score",
                 scores=[stage.name],
                 application_args=["--stage", stage.name],
-                # One run at a time: a later day then finds the earlier one's scores in the cache.
+                # A stage serves one run at a time, so that a later day finds the earlier day's scores in the cache.
                 max_active_tis_per_dag=1,
                 pool=settings.airflow.pool,
             )

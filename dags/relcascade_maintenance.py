@@ -1,4 +1,4 @@
-"""Each week, compacts the tables, expires old snapshots, and drops what no run or reader can need."""
+"""Each week, compacts the tables, expires old snapshots, and drops data that is no longer needed."""
 
 from datetime import UTC, datetime
 

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from airflow.providers.standard.operators.python import ShortCircuitOperator
 from airflow.sdk import DAG, Asset, Param, chain
 
-from relcascade.warehouse.lasting import RELEASES
+from relcascade.tables.history import RELEASES
 from relcascade_alerts import alert_tasks
 from relcascade_retry import RETRIES
 from relcascade_settings import project_settings

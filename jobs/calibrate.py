@@ -1,8 +1,8 @@
 """Builds a release, and promotes it if it passes against the live one."""
 
-from relcascade.report.words import describe_release
-from relcascade.steps.calibrate import build_release, promote_if_it_passes
-from relcascade.steps.job import spark_job
+from relcascade.job import spark_job
+from relcascade.training.calibrate import build_release, promote_if_it_passes
+from relcascade.training.summaries import describe_release
 
 if __name__ == "__main__":
     with spark_job("--retrain") as (warehouse, arguments):

@@ -1,8 +1,8 @@
 """Verifies the release and copies the day out of the source."""
 
-from relcascade.steps.extract import extract
-from relcascade.steps.job import spark_job
-from relcascade.steps.models import usable_release
+from relcascade.daily.extract import extract
+from relcascade.job import spark_job
+from relcascade.scoring.stage_models import usable_release
 
 if __name__ == "__main__":
     with spark_job("--day", "--run-id", "--release") as (warehouse, arguments):

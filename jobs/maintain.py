@@ -1,7 +1,7 @@
-"""Compacts the tables, and drops what nothing can need."""
+"""Compacts the tables, and drops data that is no longer needed."""
 
-from relcascade.steps.job import spark_job
-from relcascade.steps.maintain import maintain
+from relcascade.job import spark_job
+from relcascade.operations.maintain import maintain
 
 if __name__ == "__main__":
     with spark_job() as (warehouse, _):

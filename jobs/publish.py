@@ -1,7 +1,7 @@
 """Builds, checks and publishes the day's tables."""
 
-from relcascade.steps.job import spark_job
-from relcascade.steps.publish import publish
+from relcascade.daily.publish import publish
+from relcascade.job import spark_job
 
 if __name__ == "__main__":
     with spark_job("--day", "--run-id") as (warehouse, arguments):

@@ -1,8 +1,8 @@
 """Writes the HTML page for the days up to this one."""
 
-from relcascade.steps.job import spark_job
-from relcascade.steps.period import Period
-from relcascade.steps.report import write_report
+from relcascade.analysis.report.figures import write_report
+from relcascade.job import spark_job
+from relcascade.warehouse.period import Period
 
 if __name__ == "__main__":
     with spark_job("--day", "--run-id") as (warehouse, arguments):

@@ -1,7 +1,7 @@
 """Scores and routes the rows that wait for one stage."""
 
-from relcascade.steps.job import spark_job
-from relcascade.steps.stage import score_stage
+from relcascade.daily.score import score_stage
+from relcascade.job import spark_job
 
 if __name__ == "__main__":
     with spark_job("--day", "--run-id", "--stage") as (warehouse, arguments):

@@ -1,7 +1,7 @@
 """Fine-tunes the stages on the driver's host."""
 
-from relcascade.steps.job import job_arguments, submitted_warehouse
-from relcascade.steps.train import train
+from relcascade.job import job_arguments, submitted_warehouse
+from relcascade.training.train import train
 
 if __name__ == "__main__":
     with job_arguments("--retrain") as (settings, arguments):

@@ -2,9 +2,9 @@
 
 import sys
 
+from relcascade.daily.extract import source_has_day
 from relcascade.errors import EXIT_NOT_READY
-from relcascade.steps.extract import source_has_day
-from relcascade.steps.job import spark_job
+from relcascade.job import spark_job
 
 if __name__ == "__main__":
     with spark_job("--day") as (warehouse, arguments):

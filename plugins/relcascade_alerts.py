@@ -1,4 +1,4 @@
-"""One message for each run that has something to say, through Airflow's notifiers."""
+"""Sends one alert through Airflow's notifiers for each run that fails or warns."""
 
 import html
 import logging
@@ -34,11 +34,12 @@ def findings_file(context: Context) -> Iterator[Path]:
             raise
         finally:
             if path.exists() and (text := path.read_text(encoding="utf-8").strip()):
-                context["ti"].xcom_push(_KEY, text[-_LONGEST:])  # An error comes last.
+                # The end of the text is kept, since any error is there.
+                context["ti"].xcom_push(_KEY, text[-_LONGEST:])
 
 
 def send(channel: str, subject: str, body: str, context: Any) -> None:
-    """`notify` is called directly: calling a notifier would run users' text as a Jinja template."""
+    """Calls `notify` directly, because calling a notifier would run users' text as a Jinja template."""
     alerts = project_settings().alerts
     if channel == "email":
         from airflow.providers.smtp.notifications.smtp import SmtpNotifier
@@ -59,7 +60,7 @@ def send(channel: str, subject: str, body: str, context: Any) -> None:
 
 
 class Alert(BaseOperator):
-    """A task for each channel, so that retrying one sends no second copy through another."""
+    """Each channel has its own task, so that retrying one sends no second copy through another."""
 
     def __init__(self, *, channel: str, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -82,12 +83,13 @@ class Alert(BaseOperator):
 
 
 def alert_tasks(settings: Settings) -> list[Any]:
-    """As teardowns, they run whatever happened before, and neither hide nor cause a failure of the run."""
+    """Alerts are teardown tasks, so they always run, and neither hide nor cause a failure of the run."""
     return [Alert(task_id=f"alert_{name}", channel=name).as_teardown() for name in settings.alerts.connections]
 
 
 def missed_deadline(channel: str, context: Mapping[str, Any]) -> None:
-    """Airflow calls this for a run that has failed too, though that one has sent its alert."""
+    """Alerts only for a run that is still going. Airflow also calls this for failed runs, which have sent their
+    alert."""
     run = context["dag_run"]
     if run["run_type"] != "backfill" and run["state"] in ("queued", "running"):
         times = (run[name] and datetime.fromisoformat(run[name]) for name in ("logical_date", "run_after"))

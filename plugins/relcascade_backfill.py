@@ -1,4 +1,4 @@
-"""What the scheduler does for backfills: it keeps each on one release, and lets the daily run go first."""
+"""Makes the scheduler keep each backfill on one release, and let the daily run go first."""
 
 import re
 import sys
@@ -14,7 +14,8 @@ from relcascade_settings import logins, project_settings
 
 
 class RecentDaysFirst(PriorityWeightStrategy):
-    """Left alone, the scheduler serves the oldest day first. Only the run's id is known at this point."""
+    """By default the scheduler serves the oldest day first. The day is read from the run's id, since nothing else is
+    known."""
 
     def get_weight(self, ti: Any) -> int:
         date = re.search(r"__(\d{4}-\d\d-\d\d)", ti.run_id or "")
@@ -24,7 +25,7 @@ class RecentDaysFirst(PriorityWeightStrategy):
 
 @hookimpl
 def on_dag_run_running(dag_run: Any, msg: str) -> None:
-    """A task can't tell which backfill it belongs to, so the pin is made here, when the first run starts."""
+    """Pins a backfill's release when its first run starts. A task can't do it, since it doesn't know its backfill."""
     if dag_run.dag_id != "relcascade_daily" or (backfill := dag_run.backfill) is None:
         return
     conf = backfill.dag_run_conf or {}

@@ -20,7 +20,7 @@ from relcascade_spark import CONNECTION, SparkJob, submission
 
 
 class SourceSensor(BaseSensorOperator):
-    """Waits until the day is over and the source holds rows for it. Only Spark can read every source."""
+    """Waits until the day is over and the source holds rows for it. It asks Spark, which can read every source."""
 
     def execute(self, context: Context) -> None:
         with findings_file(context) as self._findings, logins():

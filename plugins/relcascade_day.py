@@ -13,9 +13,9 @@ def run_day(context: Context) -> date:
 
 
 def day_of(chosen: str | None, logical_date: datetime | None, run_after: datetime) -> date:
-    """The `day` parameter; or the logical date; or, for a manual run with neither, the day before it.
+    """Returns the `day` parameter, or else the logical date, or else the day before a manual run started.
 
-    The data interval is no guide: a manual run's ignores its logical date.
+    The data interval is not used, because a manual run's interval ignores its logical date.
     """
     if chosen:
         return date.fromisoformat(chosen)
@@ -23,6 +23,6 @@ def day_of(chosen: str | None, logical_date: datetime | None, run_after: datetim
 
 
 def complete_at(day: date, settings: Settings) -> datetime:
-    """Before this moment the source may hold only a part of the day."""
+    """Returns the time from which the source is expected to hold the whole day."""
     midnight = datetime.combine(day + timedelta(days=1), time(), ZoneInfo(settings.sources.time_zone))
     return midnight + timedelta(hours=settings.airflow.grace_hours)

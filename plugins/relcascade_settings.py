@@ -18,7 +18,7 @@ _LOGINS = {
 
 
 def project_settings() -> Settings:
-    """From RELCASCADE_CONFIG, or else from where `relcascade init --airflow` was run."""
+    """Loads the file that RELCASCADE_CONFIG names, or else that of the project where `init --airflow` was run."""
     if (pointer := Path(__file__).with_name(SETTINGS_POINTER)).is_file():
         os.environ.setdefault(ENVIRONMENT_VARIABLE, pointer.read_text(encoding="utf-8").strip())
     return load_settings()
@@ -26,7 +26,7 @@ def project_settings() -> Settings:
 
 @contextmanager
 def logins() -> Iterator[None]:
-    """In this process's environment, which a job inherits. The hook would put `env_vars` on a command line."""
+    """Puts logins into the environment, which a job inherits. The hook's `env_vars` would show on a command line."""
     before = {name: os.environ.get(name) for names in _LOGINS.values() for name in names}
     try:
         for connection_id, names in _LOGINS.items():

@@ -12,7 +12,7 @@ from airflow.sdk.exceptions import AirflowNotFoundException
 
 from relcascade.config.settings import settings_path
 from relcascade.warehouse.java import require_java
-from relcascade.warehouse.launch import JOBS, gpu_turn, launch_conf, launch_environment, spark_submit
+from relcascade.warehouse.launch import JOBS, gpu_lock, launch_conf, launch_environment, spark_submit
 from relcascade_alerts import findings_file
 from relcascade_settings import logins, project_settings
 
@@ -60,5 +60,5 @@ class SparkJob(SparkSubmitOperator):
     def run_job(self, context: Context, findings: Path) -> None:
         for name, value in submission(findings, self.application_args or (), self.scores).items():
             setattr(self, name, value)
-        with gpu_turn(_master(), [project_settings().stage(name) for name in self.scores]):
+        with gpu_lock(_master(), [project_settings().stage(name) for name in self.scores]):
             super().execute(context)

@@ -1,8 +1,11 @@
-"""A folder on this machine or in an object store."""
+"""Folders on this machine or in an object store, and atomic writes to their files."""
 
 import hashlib
 import os
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import copy
 from datetime import datetime
 from pathlib import Path
 
@@ -12,7 +15,7 @@ from relcascade.errors import UserError
 
 
 def cache_folder() -> Path:
-    """This user's, on this host. All in it can be made again."""
+    """This user's cache on this host. It is safe to delete, because relcascade can rebuild all of it."""
     default = os.path.expanduser("~/.cache/relcascade")  # noqa: PTH111  # Path's raises for a user without a home.
     return Path(os.environ.get("RELCASCADE_CACHE") or default).absolute()
 
@@ -21,8 +24,21 @@ def is_url(location: str) -> bool:
     return "://" in location
 
 
+@contextmanager
+def atomic_write(path: Path, system: fs.FileSystem | None = None) -> Iterator[Path]:
+    """Yields a temporary path to write to, and then moves it to `path`, so that no reader sees half a file."""
+    system, path = (system, path) if system else (fs.LocalFileSystem(), path.absolute())
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.part")
+    try:
+        yield draft
+        system.move(str(draft), str(path))
+    finally:
+        if system.get_file_info(str(draft)).is_file:
+            system.delete_file(str(draft))
+
+
 class Folder:
-    """A store's keys and endpoint come from the environment. Files whose names start with a dot are left out."""
+    """An object store's credentials and endpoint come from the environment. Listings skip hidden (dot) files."""
 
     def __init__(self, location: str | Path) -> None:
         self._location = str(location)
@@ -32,14 +48,14 @@ class Folder:
         try:
             self._system, self._path = fs.FileSystem.from_uri(self._location)
         except ValueError as error:
-            raise UserError(f"{location} is no folder that relcascade can open: {error}") from error
+            raise UserError(f"relcascade can't open the folder {location}. Correct the URL: {error}") from error
 
     def __str__(self) -> str:
         return self._location
 
     def __truediv__(self, name: str) -> "Folder":
-        child = Folder.__new__(Folder)
-        child._location, child._system, child._path = f"{self}/{name}", self._system, f"{self._path}/{name}"
+        child = copy(self)
+        child._location, child._path = f"{self}/{name}", f"{self._path}/{name}"
         return child
 
     def _entries(self, kind: fs.FileType, recursive: bool) -> list[fs.FileInfo]:
@@ -50,7 +66,7 @@ class Folder:
         return sorted(entry.base_name for entry in self._entries(fs.FileType.Directory, recursive=False))
 
     def files(self) -> list[str]:
-        """At any depth."""
+        """The relative paths of the files in this folder and all its subfolders."""
         return sorted(entry.path[len(self._path) + 1 :] for entry in self._entries(fs.FileType.File, recursive=True))
 
     def has(self, name: str) -> bool:
@@ -65,11 +81,11 @@ class Folder:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
     def write(self, name: str, content: bytes) -> None:
-        """The file changes at once or not at all."""
-        draft = f"{self._path}/.{name}-{secrets.token_hex(4)}"
-        with self._system.open_output_stream(draft, compression=None) as file:
+        path, system = Path(self._path, name), self._system
+        if not is_url(self._location):
+            system.create_dir(str(path.parent))
+        with atomic_write(path, system) as draft, system.open_output_stream(str(draft), compression=None) as file:
             file.write(content)
-        self._system.move(draft, f"{self._path}/{name}")
 
     def copy_from(self, other: "Folder") -> None:
         for name in other.files():

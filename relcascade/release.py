@@ -1,4 +1,4 @@
-"""A release: an immutable folder of weights, template, scale and routing policy, under one manifest."""
+"""Stores releases. A release is an immutable folder with the stages' weights, a routing policy and a manifest."""
 
 import hashlib
 import json
@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
+
+from pydantic import Field
 
 from relcascade.config.data import Template
 from relcascade.config.stages import Precision
@@ -19,7 +21,7 @@ FORMAT_VERSION = 1
 _MANIFEST = "release.json"
 _LIVE = "LIVE"
 _CANDIDATES = "candidates"
-_BUILT = "%Y%m%d-%H%M%S"
+_TIME_FORMAT = "%Y%m%d-%H%M%S"
 
 
 class ReleasedStage(Section):
@@ -27,7 +29,7 @@ class ReleasedStage(Section):
     model_version: str
     precision: Precision
     seconds_per_pair: float
-    relative_cost: float  # seconds_per_pair over that of the largest stage
+    relative_cost: float  # seconds_per_pair divided by that of the largest stage
 
 
 class Release(Section):
@@ -35,15 +37,16 @@ class Release(Section):
     name: str = ""
     template: Template
     scale: Scale
-    ladder: tuple[ReleasedStage, ...]  # every trained stage, so that a later calibration can choose anew
+    # This includes the stages that the policy skips, so that a later calibration can choose among all of them again.
+    trained_stages: tuple[ReleasedStage, ...] = Field(alias="ladder")
     policy: dict[str, Any]  # a `cascade.policy.Policy`
     evaluation: dict[str, Any]
     files: dict[str, str] = {}  # SHA-256 by path in the folder
 
     @property
     def stages(self) -> list[ReleasedStage]:
-        """Those that the policy runs."""
-        return [self.ladder[number] for number in self.policy["stages"]]
+        """The stages that the policy runs, in order."""
+        return [self.trained_stages[number] for number in self.policy["stages"]]
 
     @property
     def stage_names(self) -> list[str]:
@@ -51,23 +54,26 @@ class Release(Section):
 
     @property
     def reach(self) -> list[float]:
-        """For each of `stages`, the share of held-out pairs that came so far."""
+        """The share of the held-out pairs that reached each of `stages`."""
         exits = self.evaluation.get("exits", {})
-        left = [exits[name]["share"] if name in exits else 0 for name in self.stage_names]
-        return [max(1 - sum(left[:number]), 1e-9) for number in range(len(left))]
+        exit_shares = [exits[name]["share"] if name in exits else 0 for name in self.stage_names]
+        return [max(1 - sum(exit_shares[:number]), 1e-9) for number in range(len(exit_shares))]
 
     @property
     def built_at(self) -> datetime:
-        return datetime.strptime(self.name.rsplit("-", 1)[0], _BUILT).replace(tzinfo=UTC)
+        return datetime.strptime(self.name.rsplit("-", 1)[0], _TIME_FORMAT).replace(tzinfo=UTC)
 
     @property
     def certified(self) -> bool:
         return bool((self.evaluation.get("certificate") or {}).get("passed"))
 
-    @property
-    def checksum(self) -> str:
-        """Of the whole manifest but the name, which ends with it."""
-        return _hash(self.model_dump(mode="json", exclude={"name"}))[:8]
+
+def _checksum(manifest: Mapping[str, Any]) -> str:
+    """Hashes the manifest's stored JSON. It leaves out the name, because the name ends with this checksum.
+
+    We don't hash a loaded `Release`, which would also hold the defaults of fields that later versions added.
+    """
+    return _hash({key: value for key, value in manifest.items() if key != "name"})[:8]
 
 
 def _hash(data: object) -> str:
@@ -79,15 +85,12 @@ def _digests(folder: Folder) -> dict[str, str]:
 
 
 def model_version(folder: Path, precision: Precision) -> str:
-    """A hash of all that can change a stage's probabilities.
-
-    The folder holds the weights, the tokenizer, and the card with the template and length limit.
-    """
+    """Hashes all that can change a stage's probabilities: its precision, weights, tokenizer and model card."""
     return _hash([_digests(Folder(folder)), precision])[:24]
 
 
 class Releases:
-    """The folder of all releases. Its file `LIVE` lists the promoted ones; new runs pin the last."""
+    """The folder of all releases. Its file `LIVE` lists the promoted ones in order, and new runs use the last."""
 
     def __init__(self, root: str | Path) -> None:
         self._root = Folder(root)
@@ -96,7 +99,7 @@ class Releases:
         return str(self._root / release.name / "stages" / stage)
 
     def share(self, model: Path, version: str) -> str:
-        """Where executors find a model that is in no release yet: the store, if releases are in one."""
+        """Returns where executors can read an unreleased model. If releases are in an object store, it uploads it."""
         if not is_url(str(self._root)):
             return str(model)
         shared = self._root / _CANDIDATES / version / model.name
@@ -112,11 +115,12 @@ class Releases:
         return [name for name in self._root.folders() if name[0].isdigit() and (self._root / name).has(_MANIFEST)]
 
     def add(self, draft: Release, models: Mapping[str, Path]) -> Release:
-        """Copies each stage's model in and names the release. Until its manifest follows, it is no release."""
-        folders = {f"stages/{stage.name}": Folder(models[stage.name]) for stage in draft.ladder}
+        """Copies the models in and names the release. The manifest comes last, so a partial copy is never listed."""
+        folders = {f"stages/{stage.name}": Folder(models[stage.name]) for stage in draft.trained_stages}
         files = {f"{place}/{path}": each for place, model in folders.items() for path, each in _digests(model).items()}
         release = draft.model_copy(update={"files": files})
-        release = release.model_copy(update={"name": f"{datetime.now(UTC):{_BUILT}}-{release.checksum}"})
+        checksum = _checksum(json.loads(release.model_dump_json()))
+        release = release.model_copy(update={"name": f"{datetime.now(UTC):{_TIME_FORMAT}}-{checksum}"})
         for place, model in folders.items():
             (self._root / release.name / place).copy_from(model)
         (self._root / release.name).write(_MANIFEST, release.model_dump_json(indent=1).encode())
@@ -133,7 +137,7 @@ class Releases:
 
     def previous_name(self) -> str:
         if len(names := self.promoted()) < 2:
-            raise UserError("No release was live before this one. See `relcascade release list`, and promote one.")
+            raise UserError("No release was live before this one. Promote one from `relcascade release list`.")
         return names[-2]
 
     def promote(self, release: Release) -> None:
@@ -155,16 +159,18 @@ class Releases:
         try:
             data = json.loads((self._root / name).read(_MANIFEST))
             if data["format_version"] > FORMAT_VERSION:
-                raise UserError(f"Release {name} was built by a newer relcascade. Upgrade this one.")
-            release = Release.model_validate(data)
+                raise _too_new(name)
+            if data["name"] != name or not name.endswith(_checksum(data)):
+                raise _damaged(name, _MANIFEST)
         except (ValueError, KeyError, TypeError) as error:
             raise _damaged(name, _MANIFEST) from error
-        if release.name != name or not name.endswith(release.checksum):
-            raise _damaged(name, _MANIFEST)
-        return release
+        try:
+            return Release.model_validate(data)
+        except ValueError as error:  # The checksum is right, so the unknown fields come from a newer version.
+            raise _too_new(name) from error
 
     def readable(self) -> list[Release]:
-        """One damaged release must not hide the others."""
+        """Loads the releases that can be read, and warns of the others, so one damaged release can't hide the rest."""
         releases = []
         for name in self.names():
             try:
@@ -174,7 +180,7 @@ class Releases:
         return releases
 
     def verify(self, release: Release) -> None:
-        """Reads every local file, so call it once a run. In a store it only lists them: a host checks its fetch."""
+        """Hashes every local file, so call it once a run. It only lists remote files, which each download checks."""
         folder = self._root / release.name
         if is_url(str(folder)):
             found = {path: release.files.get(path, "") for path in folder.files() if path != _MANIFEST}
@@ -182,6 +188,10 @@ class Releases:
             found = _digests(folder)
         if changed := set(found.items()) ^ set(release.files.items()):
             raise _damaged(release.name, min(changed)[0])
+
+
+def _too_new(name: str) -> UserError:
+    return UserError(f"Release {name} was built by a newer relcascade. Upgrade relcascade to use it.")
 
 
 def _damaged(name: str, path: str) -> UserError:

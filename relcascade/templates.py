@@ -1,10 +1,10 @@
-"""Reading a `{field}` template."""
+"""Parses templates such as `{brand} {title}`."""
 
 from string import Formatter
 
 
 def template_parts(template: str) -> list[tuple[str, str | None]]:
-    """(literal text, the field that follows it or None), in order."""
+    """Splits a template into pairs of literal text and the field that follows it. The last field may be None."""
     parts = list(Formatter().parse(template))
     if any(field == "" or spec or conversion for _, field, spec, conversion in parts):
         raise ValueError("write each field as a plain {name}")

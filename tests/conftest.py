@@ -4,19 +4,36 @@ import os
 import pytest
 from hypothesis import settings as hypothesis_settings
 
-from tests.kit import make_settings
+from tests.kit import JAVA_OPTIONS, make_settings
 
 pytest_plugins = ["tests.shops", "tests.inbox"]
 
+# Tiny models gain nothing from threads, and threads that wait for a busy core make them many times slower.
+os.environ["OMP_NUM_THREADS"] = "1"
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")
 logging.getLogger("py4j").setLevel(logging.WARNING)  # Importing Airflow would let it log after pytest has ended.
 
+# These settings spare Spark the preparations that only pay off on large data. The journey runs without them.
+TINY_DATA = {
+    "spark.sql.shuffle.partitions": 1,
+    "spark.sql.adaptive.enabled": False,
+    "spark.sql.codegen.wholeStage": False,
+    "spark.sql.codegen.factoryMode": "NO_CODEGEN",
+}
+
 
 def pytest_collection_modifyitems(items):
-    for item in items:
-        if "spark" in item.fixturenames:
-            item.add_marker(pytest.mark.slow)
+    """Marks the tests that need Spark, and orders the files for two workers.
+
+    One worker takes the journey, which is the longest file. Meanwhile the other takes the files that need Spark, so
+    that they share one JVM. The short files come last, and even out the two workers.
+    """
+    on_spark = [item for item in items if "spark" in item.fixturenames]
+    for item in on_spark:
+        item.add_marker(pytest.mark.slow)
+    spark_files = {item.path for item in on_spark}
+    items.sort(key=lambda item: (item.path.name != "test_journey.py", item.path not in spark_files))
 
 
 @pytest.fixture(scope="session")
@@ -30,14 +47,19 @@ def spy_log(tmp_path_factory):
 def spark(tmp_path_factory, spy_log):
     from relcascade.warehouse.session import start_spark
 
-    conf = {
-        "spark.python.daemon.module": "tests.spy_daemon",
-        "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m",
-        "spark.sql.shuffle.partitions": 2,
-    }
+    conf = TINY_DATA | {"spark.python.daemon.module": "tests.spy_daemon", "spark.driver.extraJavaOptions": JAVA_OPTIONS}
     settings = make_settings(tmp_path_factory.mktemp("spark"), spark={"master": "local[2]", "conf": conf})
     with start_spark(settings) as session:
         yield session
+
+
+@pytest.fixture(scope="session")
+def compiling_spark(spark):
+    """A session that generates code, for simulations with so many rows that it pays."""
+    session = spark.newSession()
+    session.conf.set("spark.sql.codegen.wholeStage", True)
+    session.conf.set("spark.sql.codegen.factoryMode", "FALLBACK")
+    return session
 
 
 @pytest.fixture(scope="session")
@@ -47,7 +69,8 @@ def new_warehouse(spark):
 
     def build(settings):
         warehouse = Warehouse(spark.newSession(), settings)
-        warehouse.spark.conf.set("spark.sql.shuffle.partitions", "2")
+        for key, value in TINY_DATA.items():  # A warehouse sets some of them for itself.
+            warehouse.spark.conf.set(key, value)
         return warehouse
 
     return build

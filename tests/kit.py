@@ -12,6 +12,11 @@ shirt repair kit modern classic compact large cheap vintage sturdy simple elegan
 query product relevance : a poison""".split()  # noqa: SIM905
 ENCODERS = ["bert", "deberta-v2", "modernbert"]
 DECODERS = ["llama", "gemma"]
+# On tiny data, a JVM spends its time loading and compiling classes. These options make that cheaper.
+JAVA_OPTIONS = (
+    "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSerialGC -Xms1g -XX:MetaspaceSize=400m "
+    "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
+)
 
 
 def make_settings(folder, **sections):
@@ -98,14 +103,14 @@ def poison(folder):
 
 def paper_policy(thresholds, grades=5):
     """The paper's rule, with confidence equal to the top probability."""
-    from relcascade.cascade.calibrators import Calibrator, Pool
+    from relcascade.cascade.calibrators import Calibrator, Ensemble
     from relcascade.cascade.policy import Policy
     from relcascade.cascade.rules import PaperRule
 
     stages = range(len(thresholds))
-    pools = [Pool(weights=[1 / (stage + 1)] * (stage + 1), bias=[0] * grades) for stage in stages]
+    ensembles = [Ensemble(weights=[1 / (stage + 1)] * (stage + 1), bias=[0] * grades) for stage in stages]
     rule = PaperRule(calibrators=[Calibrator()] * len(stages), thresholds=thresholds)
-    return Policy(stages=stages, pools=pools, rule=rule)
+    return Policy(stages=stages, ensembles=ensembles, rule=rule)
 
 
 def add_release(settings, models, precision="float32", share=0.5):
@@ -132,7 +137,11 @@ def add_release(settings, models, precision="float32", share=0.5):
     ]
     policy = paper_policy([float(np.quantile(top, 1 - share)) for top in tops])
     draft = Release(
-        template=settings.template, scale=settings.scale, ladder=stages, policy=policy.model_dump(), evaluation={}
+        template=settings.template,
+        scale=settings.scale,
+        trained_stages=stages,
+        policy=policy.model_dump(),
+        evaluation={},
     )
     releases = Releases(settings.storage.releases)
     release = releases.add(draft, models)
@@ -140,9 +149,9 @@ def add_release(settings, models, precision="float32", share=0.5):
     return release
 
 
-def generated_sample(queries, seed=0, noise=(1.0, 0.4, 0.1), costs=(0.1, 0.4, 1), sharpness=(2, 1.5, 1.5)):
+def generated_sample(queries, seed=0, noise=(1.0, 0.4, 0.1), costs=(0.1, 0.4, 1), overconfidence=(2, 1.5, 1.5)):
     """Five pairs a query. Each stage sees the true logits through noise that a query's pairs partly share,
-    and overstates them by its sharpness."""
+    and overstates them by its overconfidence."""
     import numpy as np
 
     from relcascade.cascade.calibrators import softmax
@@ -156,5 +165,5 @@ def generated_sample(queries, seed=0, noise=(1.0, 0.4, 0.1), costs=(0.1, 0.4, 1)
 
     logits = 2 * shared_and_own()
     grades = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
-    stages = [softmax(s * (logits + n * shared_and_own())) for n, s in zip(noise, sharpness, strict=False)]
+    stages = [softmax(s * (logits + n * shared_and_own())) for n, s in zip(noise, overconfidence, strict=False)]
     return Sample(np.stack(stages, axis=1), grades, numbers, np.array(costs, dtype=float))

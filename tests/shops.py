@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 
 from relcascade.config.stages import Stage
-from relcascade.exchange.layouts import RatingFile
-from relcascade.exchange.ratings import read_ratings
-from relcascade.steps.imports import import_ratings
-from relcascade.warehouse.published import PUBLISHED
+from relcascade.judgments.imports import import_ratings
+from relcascade.judgments.layouts import RatingFile
+from relcascade.judgments.ratings import read_ratings
+from relcascade.tables.published import PUBLISHED
 from tests.kit import add_release, colour_examples, make_settings, poison, tiny_model
 
 ARCHITECTURES = {"encoder": "bert", "middle": "gemma", "large": "llama"}

@@ -4,9 +4,8 @@ import json
 import os
 from pathlib import Path
 
-from pyspark import daemon
-
 from relcascade.models.scorer import Scorer
+from tests.quick_daemon import serve
 
 load, score = Scorer.__init__, Scorer.score
 
@@ -29,4 +28,5 @@ def noting_score(self, queries, products):
 
 if __name__ == "__main__":
     Scorer.__init__, Scorer.score = noting_load, noting_score
-    daemon.manager()
+    models = (f"transformers.models.{name}.modeling_{name}" for name in ("bert", "gemma", "llama"))
+    serve("relcascade.scoring.udfs", "relcascade.metrics.on_spark", *models)

@@ -1,8 +1,13 @@
-import pytest
+import json
+from pathlib import Path
 
+import pytest
+from pydantic import Field
+
+from relcascade.config.data import Template
 from relcascade.errors import UserError
 from relcascade.release import Release, ReleasedStage, Releases, model_version
-from relcascade.steps.models import usable_release
+from relcascade.scoring.stage_models import usable_release
 from tests.kit import make_settings
 
 
@@ -20,7 +25,7 @@ def release(tmp_path, model):
     draft = Release(
         template=settings.template,
         scale=settings.scale,
-        ladder=[stage],
+        trained_stages=[stage],
         policy={"stages": (0,), "a": 0.5},
         evaluation={},
     )
@@ -69,3 +74,35 @@ def test_a_changed_file_is_refused(release, tmp_path, file, old, new, message):
 def test_settings_that_do_not_fit_the_release_are_refused(release, tmp_path, sections, message):
     with pytest.raises(UserError, match=message):
         usable_release(make_settings(tmp_path, **sections))
+
+
+class LaterTemplate(Template):
+    suffix: str = ""
+
+
+class LaterStage(ReleasedStage):
+    device: str = "cpu"
+
+
+class LaterRelease(Release):
+    template: LaterTemplate
+    trained_stages: tuple[LaterStage, ...] = Field(alias="ladder")
+    note: str = "none"
+
+
+@pytest.mark.parametrize("model_class", [Release, LaterRelease])
+def test_a_manifest_of_format_1_loads_whatever_fields_were_added_since(tmp_path, monkeypatch, model_class):
+    stored = Path(__file__).with_name("release_format_1.json").read_bytes()  # As version 0.2.1 wrote it.
+    name = json.loads(stored)["name"]
+    (tmp_path / name).mkdir()
+    (tmp_path / name / "release.json").write_bytes(stored)
+    monkeypatch.setattr("relcascade.release.Release", model_class)
+    release = Releases(tmp_path).load(name)
+    assert (type(release), release.stage_names, release.scale.names[-1]) == (model_class, ["only"], "Tr\u00e8s bon")
+
+
+def test_a_manifest_with_later_fields_is_not_called_damaged(release, model, tmp_path):
+    releases = Releases(tmp_path / "releases")
+    later = releases.add(LaterRelease.model_validate(release.model_dump()), {"only": model})
+    with pytest.raises(UserError, match="built by a newer relcascade"):
+        releases.load(later.name)

@@ -1,38 +1,38 @@
-"""Maps from raw to calibrated probabilities, as data. `fitting` makes them."""
+"""Calibrators and ensembles turn raw probabilities into calibrated ones. fitting.py fits them to labels."""
 
 import numpy as np
+from scipy import special
 
 from relcascade.section import Section
 
-_SMALLEST = 1e-9
+_MIN_PROBABILITY = 1e-9
 
 
 def answered(probabilities: np.ndarray) -> np.ndarray:
-    """`argmax` reads a row of NaN as grade 0, so every reader asks this first."""
+    """True for each row that the model could score. Check it before `argmax`, which reads a row of NaN as grade 0."""
     return np.isfinite(probabilities).all(axis=-1)
 
 
-def chance_of(probabilities: np.ndarray, grades: np.ndarray) -> np.ndarray:
-    """Each row's probability of its own grade."""
+def probability_of(probabilities: np.ndarray, grades: np.ndarray) -> np.ndarray:
+    """Picks from each row the probability of that row's entry in `grades`."""
     return probabilities[np.arange(len(grades)), grades]
 
 
 def log_of(probabilities: np.ndarray) -> np.ndarray:
-    return np.log(np.maximum(probabilities, _SMALLEST))
+    return np.log(np.maximum(probabilities, _MIN_PROBABILITY))
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:
-    odds = np.exp(logits - logits.max(axis=1, keepdims=True))
-    return odds / odds.sum(axis=1, keepdims=True)
+    return special.softmax(logits, axis=1)
 
 
-def sharpen(probabilities: np.ndarray, power: float | np.ndarray) -> np.ndarray:
-    """Over 1 it makes a row surer, and under 1 less sure. The order of its grades stays."""
-    return softmax(log_of(probabilities) * power)
+def temperature_scale(probabilities: np.ndarray, inverse_temperature: float | np.ndarray) -> np.ndarray:
+    """A value above 1 makes a row more confident, and one below 1 less confident. The grades keep their order."""
+    return softmax(log_of(probabilities) * inverse_temperature)
 
 
 class Curve(Section):
-    """A piecewise-linear map, flat beyond its ends."""
+    """A piecewise-linear function through the points (x, y). It is constant beyond the first and the last."""
 
     x: tuple[float, ...] = (0, 1)
     y: tuple[float, ...] = (0, 1)
@@ -42,26 +42,26 @@ class Curve(Section):
 
 
 class Calibrator(Section):
-    """From one stage's top probability to the chance that its grade is right."""
+    """Maps one stage's top probability to the probability that its predicted grade is correct."""
 
     curves: tuple[Curve, ...] = (Curve(),)  # one for each predicted grade, or one for all
     temperature: float = 1
 
     def __call__(self, probabilities: np.ndarray) -> np.ndarray:
-        """NaN where the model gave no answer."""
-        top = sharpen(probabilities, 1 / self.temperature).max(axis=1)
+        """Returns one confidence for each row, or NaN where the model gave no answer."""
+        top = temperature_scale(probabilities, 1 / self.temperature).max(axis=1)
         by_curve = np.stack([curve(top) for curve in self.curves], axis=1)
-        return chance_of(by_curve, probabilities.argmax(axis=1) % len(self.curves))
+        return probability_of(by_curve, probabilities.argmax(axis=1) % len(self.curves))
 
 
-class Pool(Section):
-    """The chance of each grade given every stage so far: a weighted geometric mean of their probabilities."""
+class Ensemble(Section):
+    """Combines the stages that a pair has visited into one probability for each grade: a weighted geometric mean."""
 
     weights: tuple[float, ...]
     bias: tuple[float, ...]
 
     def __call__(self, history: np.ndarray) -> np.ndarray:
-        """A stage without an answer hands its weight to the others. NaN where no stage answered."""
+        """The stages that answered share the weight of any that did not. The result is NaN if none answered."""
         weights = answered(history) * np.array(self.weights)
         with np.errstate(invalid="ignore"):
             weights = weights / weights.sum(axis=1, keepdims=True) * sum(self.weights)

@@ -1,11 +1,11 @@
-"""From the settings and held-out labels to a policy."""
+"""Chooses the routing policy that the settings ask for, and fits it to held-out labels."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from relcascade.cascade.certificate import Certificate, certified_policy, certify_one
-from relcascade.cascade.fitting import Method, fit_calibrators, fit_pools, fit_sharpness
+from relcascade.cascade.certificate import Certificate, certified_policy, meets_goal
+from relcascade.cascade.fitting import Method, fit_calibrators, fit_ensemble, fit_inverse_temperature
 from relcascade.cascade.policy import Policy
 from relcascade.cascade.rules import PaperRule
 from relcascade.cascade.sample import Sample
@@ -14,40 +14,41 @@ from relcascade.config.stages import Routing
 
 
 def paper_policy(fit: Sample, tune: Sample, margin: float, fixed: Sequence[float | None]) -> Policy:
-    """Thresholds that are not fixed are the cheapest that keep half the margin on `tune`.
+    """The paper's rule. Where `fixed` is None, it takes the cheapest thresholds that lose half the margin on `tune`.
 
-    Half, because the cheapest point that passes on a sample is likely to have been lucky there.
+    It allows only half, because the cheapest thresholds that pass on a sample were probably lucky on that sample.
     """
-    calibrators = fit_calibrators(fit)
+    calibrators, stages = fit_calibrators(fit), tuple(range(len(fit.costs)))
     point = cheapest(sweep(tune, calibrators, fixed), tune.largest_right.mean() - margin / 2)
     rule = PaperRule(calibrators=calibrators, thresholds=point.thresholds)
-    return calibrated_at_exits(Policy(stages=tuple(range(len(fit.costs))), pools=fit_pools(fit), rule=rule), fit, tune)
+    ensembles = tuple(fit_ensemble(fit.probabilities[:, : stage + 1], fit.grades) for stage in stages)
+    return calibrated_at_exits(Policy(stages=stages, ensembles=ensembles, rule=rule), fit, tune)
 
 
 def recalibrated(policy: Policy, method: Method, fit: Sample, tune: Sample) -> Policy:
-    """The paper's rule under another calibration method, at its best for no more than the policy's cost."""
+    """The paper's rule with another calibration method, at the most accurate thresholds within `policy`'s cost."""
     calibrators = fit_calibrators(fit, method)
-    cost = policy.spent(policy.route(tune.probabilities), tune.costs).mean()
+    cost = policy.cost_per_pair(policy.route(tune.probabilities), tune.costs).mean()
     point = best_within(sweep(tune, calibrators, [None] * len(calibrators)), cost)
     return policy.model_copy(update={"rule": PaperRule(calibrators=calibrators, thresholds=point.thresholds)})
 
 
 def calibrated_at_exits(policy: Policy, *samples: Sample) -> Policy:
-    """A pool is fitted on all rows, and routing picks out the sure ones, so each exit needs a correction of its own.
+    """Fits a temperature for each exit, because an ensemble is fitted on all pairs and an exit gets only some of them.
 
-    It changes no grade and no route, so it may use the certifying queries too.
+    Temperatures change no grade and no route, so fitting them on the certifying queries leaves the certificate valid.
     """
     routed = policy.route(np.concatenate([sample.probabilities for sample in samples]))
     grades, exits = np.concatenate([sample.grades for sample in samples]), policy.exits(routed)
     leaving = (exits == each for each in (*policy.stages, -1))
-    sharpness = [fit_sharpness(routed.calibrated[rows], routed.grade[rows], grades[rows]) for rows in leaving]
-    return policy.model_copy(update={"sharpness": tuple(sharpness)})
+    fitted = [fit_inverse_temperature(routed.calibrated[rows], routed.grade[rows], grades[rows]) for rows in leaving]
+    return policy.model_copy(update={"inverse_temperatures": tuple(fitted)})
 
 
 def choose_policy(
     fit: Sample, certify: Sample, routing: Routing, thresholds: Sequence[float | None]
 ) -> tuple[Policy, Certificate | None]:
-    """There is no certificate for tuned thresholds: the queries that picked them can't also vouch for them."""
+    """Tuned thresholds get no certificate, because the queries that chose them can't also test them."""
     if routing.policy is None and all(threshold is None for threshold in thresholds):
         policy, certificate = certified_policy(fit, certify, routing)
         return calibrated_at_exits(policy, fit, certify), certificate
@@ -55,4 +56,5 @@ def choose_policy(
         papers = paper_thresholds(len(thresholds))
         thresholds = [paper if own is None else own for own, paper in zip(thresholds, papers, strict=True)]
     policy = paper_policy(fit, certify, routing.margin, thresholds)
-    return policy, None if None in thresholds else certify_one(policy, certify, routing)
+    tuned = None in thresholds
+    return policy, None if tuned else Certificate.for_goal(routing, meets_goal(policy, certify, routing))

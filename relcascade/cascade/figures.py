@@ -1,4 +1,4 @@
-"""Quality figures with 95% intervals, from a bootstrap that resamples whole queries."""
+"""Computes accuracy, kappa and expected calibration error (ECE), with 95% intervals from a bootstrap over queries."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from relcascade.cascade.folds import Labelled
+from relcascade.cascade.folds import Predictions
 from relcascade.cascade.sample import Sample
 from relcascade.config.stages import VOTE
 
@@ -17,7 +17,7 @@ Figures = dict[str, Any]
 
 
 class Bootstrap:
-    """Each figure is first computed for every draw, with the sample itself as draw 0."""
+    """Computes a metric on many resamples (draws) of the queries at once. Draw 0 is the original sample."""
 
     def __init__(self, truth: np.ndarray, queries: np.ndarray, grades: int) -> None:
         self._truth, self._grades = truth, grades
@@ -29,7 +29,7 @@ class Bootstrap:
             self._weights[:, draw] = np.bincount(rng.integers(count, size=count), minlength=count)
 
     def _sums(self, cells: np.ndarray | int, values: np.ndarray, size: int) -> np.ndarray:
-        """(draws, size): the values summed in each cell."""
+        """Sums the values by their cell number, for every draw. The result has the shape (draws, size)."""
         places = np.broadcast_to(cells, values.shape), self._queries
         return (sparse.csr_array((values.astype(float), places), (size, len(self._weights))) @ self._weights).T
 
@@ -43,7 +43,7 @@ class Bootstrap:
         return _ratio(np.abs(gaps).sum(axis=1), self._sums(0, rows, 1)[:, 0])
 
     def agreement(self, predicted: np.ndarray, rows: np.ndarray | bool = True) -> Figures:
-        """Accuracy and the other figures of the confusion matrix, whose rows are the human grades."""
+        """Accuracy and the other metrics of the confusion matrix, which has one row for each human grade."""
         size = self._grades
         cells = self._truth * size + predicted
         matrix = self._sums(cells, np.broadcast_to(rows, cells.shape), size**2).reshape(-1, size, size)
@@ -51,19 +51,19 @@ class Bootstrap:
         hits = np.einsum("dgg->dg", matrix)
         grades = np.arange(size)
         distance = (grades[:, None] - grades) ** 2
-        by_chance = np.einsum("da,dg,ag->d", actual, given, distance)
+        chance_distance = np.einsum("da,dg,ag->d", actual, given, distance)
         bad, good = grades < (size - 1) / 2, grades > (size - 1) / 2
         draws = {
             "accuracy": _ratio(hits.sum(axis=1), total),
             "balanced_accuracy": _ratio(np.nansum(_ratio(hits, actual), axis=1), (actual > 0).sum(axis=1)),
-            "kappa": 1 - _ratio((matrix * distance).sum(axis=(1, 2)) * total, by_chance),
+            "kappa": 1 - _ratio((matrix * distance).sum(axis=(1, 2)) * total, chance_distance),
             "severe_error_rate": _ratio(matrix[:, bad][:, :, good].sum(axis=(1, 2)), actual[:, bad].sum(axis=1)),
         }
         return {"pairs": int(total[0]), **with_intervals(draws), "confusion": matrix[0].astype(int).tolist()}
 
 
-def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
-    return top / np.where(bottom > 0, bottom, np.nan)
+def _ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
+    return numerator / np.where(denominator > 0, denominator, np.nan)
 
 
 def _bins(confidence: np.ndarray) -> np.ndarray:
@@ -71,10 +71,10 @@ def _bins(confidence: np.ndarray) -> np.ndarray:
 
 
 def with_intervals(draws: Mapping[str, np.ndarray]) -> Figures:
-    """`name` and `name_interval` for each; both None where the figure is undefined.
+    """Turns each metric's draws into the keys `name` and `name_interval`. Both are None for an undefined metric.
 
-    The interval is the figure plus or minus 1.96 deviations of the draws. Their percentiles would not do
-    for ECE, which every resampling inflates.
+    The interval is the value plus or minus 1.96 standard deviations of the draws. Percentiles of the draws would be
+    wrong for ECE, because every resampling inflates it.
     """
     figures: Figures = {}
     for name, values in draws.items():
@@ -96,25 +96,24 @@ def reliability(confidence: np.ndarray, right: np.ndarray) -> list[Figures]:
     ]
 
 
-def describe(labelled: Labelled, sample: Sample, stages: Sequence[str], bootstrap: Bootstrap) -> Figures:
-    """A policy's quality and cost, whole and at each exit."""
-    right, confidence = labelled.grade == sample.grades, labelled.confidence
+def describe(predictions: Predictions, sample: Sample, stages: Sequence[str], bootstrap: Bootstrap) -> Figures:
+    """A policy's quality and cost, over all pairs and for the pairs that leave at each exit."""
+    right, confidence = predictions.grade == sample.grades, predictions.confidence
     exits = {}
     for number, name in [*enumerate(stages), (-1, VOTE)]:
-        rows = labelled.exit == number
-        draws = {"share": bootstrap.mean(rows), "accuracy": bootstrap.mean(right, rows)}
-        exits[name] = {
-            "pairs": int(rows.sum()),
-            **with_intervals(draws | {"ece": bootstrap.ece(confidence, right, rows)}),
+        rows = predictions.exit == number
+        draws = {
+            "share": bootstrap.mean(rows),
+            "accuracy": bootstrap.mean(right, rows),
+            "ece": bootstrap.ece(confidence, right, rows),
         }
+        exits[name] = {"pairs": int(rows.sum()), **with_intervals(draws)}
+    ece_by_grade = [bootstrap.ece(each, sample.grades == grade) for grade, each in enumerate(predictions.calibrated.T)]
     draws = {
-        "relative_cost": bootstrap.mean(labelled.cost),
+        "relative_cost": bootstrap.mean(predictions.cost),
         "difference": bootstrap.mean(right.astype(float) - sample.largest_right),
         "ece": bootstrap.ece(confidence, right),
-        "probabilities_ece": np.mean(
-            [bootstrap.ece(chance, sample.grades == grade) for grade, chance in enumerate(labelled.calibrated.T)],
-            axis=0,
-        ),
+        "probabilities_ece": np.mean(ece_by_grade, axis=0),
     }
-    figures = bootstrap.agreement(labelled.grade) | with_intervals(draws)
+    figures = bootstrap.agreement(predictions.grade) | with_intervals(draws)
     return figures | {"exits": exits, "reliability": reliability(confidence, right)}

@@ -1,11 +1,10 @@
 """Cross-validation by query: each pair is labelled by a policy that never saw its query."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from typing import NamedTuple
 
 import numpy as np
 
-from relcascade.cascade.calibrators import chance_of
 from relcascade.cascade.policy import Policy
 from relcascade.cascade.sample import Sample
 from relcascade.config.data import Split
@@ -13,15 +12,14 @@ from relcascade.config.data import Split
 FOLDS = 5
 
 
-@dataclass(frozen=True)
-class Fold:
+class Fold(NamedTuple):
     fit: Sample
     certify: Sample
-    unseen: np.ndarray  # which of the whole sample's rows
+    unseen: np.ndarray  # a mask over the whole sample, true for this fold's test rows
 
 
 def make_folds(sample: Sample, split: Split, seed: int = 0) -> list[Fold]:
-    """The queries outside a fold are shared between fitting and certifying as the settings share them."""
+    """Each fold divides its other queries between fitting and certifying, in the proportions of `split`."""
     distinct, numbers = np.unique(sample.queries, return_inverse=True)
     rng = np.random.default_rng(seed)
     fold = rng.permutation(len(distinct))[numbers] % FOLDS
@@ -29,30 +27,27 @@ def make_folds(sample: Sample, split: Split, seed: int = 0) -> list[Fold]:
     return [Fold(sample.take((fold != f) & fits), sample.take((fold != f) & ~fits), fold == f) for f in range(FOLDS)]
 
 
-@dataclass(frozen=True)
-class Labelled:
-    """One entry for each row of the sample."""
+class Predictions(NamedTuple):
+    """What a policy gave each row of a sample."""
 
     grade: np.ndarray
+    confidence: np.ndarray
     calibrated: np.ndarray
     cost: np.ndarray
-    exit: np.ndarray  # the deciding stage's number, or -1 for the vote
-
-    @property
-    def confidence(self) -> np.ndarray:
-        return chance_of(self.calibrated, self.grade)
+    exit: np.ndarray  # the number of the stage that decided, or -1 for the vote
 
 
-def label(policy: Policy, sample: Sample) -> Labelled:
+def label(policy: Policy, sample: Sample) -> Predictions:
     routed = policy.route(sample.probabilities)
-    return Labelled(routed.grade, routed.calibrated, policy.spent(routed, sample.costs), policy.exits(routed))
+    cost = policy.cost_per_pair(routed, sample.costs)
+    return Predictions(routed.grade, routed.confidence, routed.calibrated, cost, policy.exits(routed))
 
 
-def stitch(folds: Sequence[Fold], parts: Sequence[np.ndarray]) -> np.ndarray:
-    """Each fold's values for its unseen rows, back in the sample's order."""
+def concat_folds(folds: Sequence[Fold], parts: Sequence[np.ndarray]) -> np.ndarray:
+    """Joins the values of each fold's test rows, and puts them back in the sample's order."""
     return np.concatenate(parts)[np.argsort(np.concatenate([np.flatnonzero(fold.unseen) for fold in folds]))]
 
 
-def label_unseen(sample: Sample, folds: Sequence[Fold], policies: Sequence[Policy]) -> Labelled:
+def label_unseen(sample: Sample, folds: Sequence[Fold], policies: Sequence[Policy]) -> Predictions:
     parts = [label(policy, sample.take(fold.unseen)) for fold, policy in zip(folds, policies, strict=True)]
-    return Labelled(*(stitch(folds, [getattr(part, field.name) for part in parts]) for field in fields(Labelled)))
+    return Predictions(*(concat_folds(folds, column) for column in zip(*parts, strict=True)))

@@ -1,85 +1,80 @@
-"""Candidate policies under the gain rule, with what the fitting queries predict of each."""
+"""Builds candidate policies for the gain rule, and predicts the cost and accuracy of each from the fitting queries."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import combinations, pairwise
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.linear_model import Ridge
 
-from relcascade.cascade.calibrators import Pool, chance_of
-from relcascade.cascade.fitting import fit_pool
+from relcascade.cascade.calibrators import probability_of
+from relcascade.cascade.fitting import fit_ensemble
 from relcascade.cascade.policy import Policy
-from relcascade.cascade.rules import GainRule, doubt_features
+from relcascade.cascade.rules import GainRule, uncertainty_features
 from relcascade.cascade.sample import Sample
 
-_MOST_STAGES_IN_A_SUBSET = 3
+_MAX_SUBSET_SIZE = 3
 _DEFERRED_SHARES = np.linspace(0.05, 0.95, 19)
 
 
-@dataclass(frozen=True)
-class Candidate:
+class Candidate(NamedTuple):
     policy: Policy
     cost: float
-    difference: float  # the predicted accuracy, less that of the largest stage alone
-    variance: float  # of that difference, for one pair
+    difference: float  # the predicted accuracy minus that of the largest stage alone
+    variance: float  # the variance of that difference for one pair
 
 
 def largest_alone(fit: Sample) -> Policy:
-    """Its pool has no bias, so its grades are exactly the largest stage's."""
+    """The policy that runs only the largest stage. Its ensemble has no bias, so it gives exactly the stage's grades."""
     last = len(fit.costs) - 1
-    return Policy(
-        stages=(last,), pools=(fit_pool(fit.probabilities[:, last:], fit.grades, allow_bias=False),), rule=GainRule()
-    )
+    ensemble = fit_ensemble(fit.probabilities[:, last:], fit.grades, allow_bias=False)
+    return Policy(stages=(last,), ensembles=(ensemble,), rule=GainRule())
 
 
 def candidates(fit: Sample) -> list[Candidate]:
-    """Every choice of stages, each at a range of prices for accuracy.
+    """One candidate for each subset of the stages and each of a range of thresholds.
 
-    Accuracy is predicted from the pool of all stages and not counted against the labels: one label in a
-    pair is so noisy that counting would pick the luckiest candidate in place of the best.
+    The ensemble of all stages replaces the true grades when we predict accuracy. One human label for each pair
+    is so noisy that counting correct grades would pick the luckiest candidate, not the best.
     """
-    everything = tuple(range(len(fit.costs)))
-    pool = cache(lambda stages: fit_pool(fit.probabilities[:, stages], fit.grades))
-    truth = pool(everything)(fit.probabilities)
-    subsets = {s for size in range(1, _MOST_STAGES_IN_A_SUBSET + 1) for s in combinations(everything, size)}
+    all_stages = tuple(range(len(fit.costs)))
+    ensemble_of = cache(lambda stages: fit_ensemble(fit.probabilities[:, stages], fit.grades))
+    reference = ensemble_of(all_stages)(fit.probabilities)
+    subsets = {subset for size in range(1, _MAX_SUBSET_SIZE + 1) for subset in combinations(all_stages, size)}
     found = []
-    for stages in sorted({*subsets, everything}):
-        pools = tuple(pool(stages[:depth]) for depth in range(1, len(stages) + 1))
-        for rule in _rules(fit.only(stages), pools, truth):
-            found.append(_predict(Policy(stages=stages, pools=pools, rule=rule), fit, truth))
+    for stages in sorted({*subsets, all_stages}):
+        ensembles = tuple(ensemble_of(stages[:depth]) for depth in range(1, len(stages) + 1))
+        combined = [each(fit.probabilities[:, stages[: depth + 1]]) for depth, each in enumerate(ensembles)]
+        for rule in _gain_rules(combined, fit.costs[list(stages)], reference):
+            found.append(_predict(Policy(stages=stages, ensembles=ensembles, rule=rule), fit, reference))
     return found
 
 
-def _rules(fit: Sample, pools: Sequence[Pool], truth: np.ndarray) -> Iterator[GainRule]:
-    """One price sets every threshold: a stage is worth visiting if its gain exceeds the price times its cost."""
-    if len(pools) == 1:
-        yield GainRule()
-        return
-    pooled = [pool(fit.probabilities[:, : depth + 1]) for depth, pool in enumerate(pools)]
+def _gain_rules(combined: Sequence[np.ndarray], costs: np.ndarray, reference: np.ndarray) -> list[GainRule]:
+    """Each rule defers a pair if the next stage's predicted gain in accuracy, per unit of cost, exceeds one rate."""
+    if len(combined) == 1:
+        return [GainRule()]
     predictors = []
-    for now, following in pairwise(pooled):
-        gain = chance_of(truth, following.argmax(axis=1)) - chance_of(truth, now.argmax(axis=1))
-        predictors.append(Ridge(alpha=0.1, fit_intercept=False).fit(doubt_features(now), gain).coef_.tolist())
-    first_returns = doubt_features(pooled[0]) @ predictors[0] / fit.costs[1]
-    for price in np.unique(np.quantile(first_returns, _DEFERRED_SHARES)):
-        yield GainRule(predictors=tuple(predictors), thresholds=(price * fit.costs[1:]).tolist())
+    for now, following in pairwise(combined):
+        gain = probability_of(reference, following.argmax(axis=1)) - probability_of(reference, now.argmax(axis=1))
+        predictors.append(Ridge(alpha=0.1, fit_intercept=False).fit(uncertainty_features(now), gain).coef_.tolist())
+    first_gain_per_cost = uncertainty_features(combined[0]) @ predictors[0] / costs[1]
+    rates = np.unique(np.quantile(first_gain_per_cost, _DEFERRED_SHARES))
+    return [GainRule(predictors=tuple(predictors), thresholds=(rate * costs[1:]).tolist()) for rate in rates]
 
 
-def _predict(policy: Policy, fit: Sample, truth: np.ndarray) -> Candidate:
+def _predict(policy: Policy, fit: Sample, reference: np.ndarray) -> Candidate:
     routed = policy.route(fit.probabilities)
-    ours, theirs = chance_of(truth, routed.grade), chance_of(truth, fit.largest_grades)
-    variance = np.mean((routed.grade != fit.largest_grades) * (ours + theirs))
-    return Candidate(
-        policy, float(policy.spent(routed, fit.costs).mean()), float(np.mean(ours - theirs)), float(variance)
-    )
+    cascade, largest = probability_of(reference, routed.grade), probability_of(reference, fit.largest_grades)
+    variance = np.mean((routed.grade != fit.largest_grades) * (cascade + largest))
+    return Candidate(policy, policy.cost_per_pair(routed, fit.costs).mean(), (cascade - largest).mean(), variance)
 
 
-def frontier(options: Sequence[Candidate], merit: Callable[[Candidate], float]) -> list[Candidate]:
-    """From the cheapest up, those whose merit exceeds that of every cheaper one."""
-    kept: list[Candidate] = []
-    for candidate in sorted(options, key=lambda candidate: (candidate.cost, -merit(candidate))):
-        if not kept or merit(candidate) > merit(kept[-1]):
-            kept.append(candidate)
-    return kept
+def frontier(options: Sequence[Candidate], score: Callable[[Candidate], float]) -> list[Candidate]:
+    """The Pareto frontier, cheapest first: the candidates that score higher than every cheaper one."""
+    best: list[Candidate] = []
+    for candidate in sorted(options, key=lambda candidate: (candidate.cost, -score(candidate))):
+        if not best or score(candidate) > score(best[-1]):
+            best.append(candidate)
+    return best

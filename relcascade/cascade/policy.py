@@ -1,53 +1,49 @@
-"""A routing policy, as data, and its one implementation: tuning, evaluation and Spark all call `decide`."""
+"""A policy says which stages run and when a pair moves on. Tuning, evaluation and Spark all call its `decide`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from typing import NamedTuple
 
 import numpy as np
 from pydantic import Field
 
-from relcascade.cascade.calibrators import Pool, answered, chance_of, sharpen
+from relcascade.cascade.calibrators import Ensemble, answered, probability_of, temperature_scale
 from relcascade.cascade.rules import GainRule, PaperRule
 from relcascade.section import Section
 
 
-@dataclass
-class Decisions:
+class Decisions(NamedTuple):
     outcome: np.ndarray  # accepted, deferred, voted or unscorable
     grade: np.ndarray  # the answer so far; meaningless where `calibrated` is NaN
-    signal: np.ndarray
-    calibrated: np.ndarray
+    confidence: np.ndarray  # the calibrated probability of that grade
+    signal: np.ndarray  # the value that the rule compared with its threshold
+    calibrated: np.ndarray  # the calibrated probability of every grade
     depth: np.ndarray  # how many stages the row has visited
-
-    @property
-    def confidence(self) -> np.ndarray:
-        return chance_of(self.calibrated, self.grade)
 
 
 class Policy(Section):
     stages: tuple[int, ...]  # which of the trained stages it uses, counted from 0
-    pools: tuple[Pool, ...]
+    ensembles: tuple[Ensemble, ...] = Field(alias="pools")
     rule: PaperRule | GainRule = Field(discriminator="kind")
-    sharpness: tuple[float, ...] = ()  # for the rows that leave at each stage, and then for the vote
+    # One for the rows that leave at each stage, and a last one for the rows that go to the vote.
+    inverse_temperatures: tuple[float, ...] = Field((), alias="sharpness")
 
     def decide(self, history: np.ndarray) -> Decisions:
-        """`history` is (rows, the policy's stages so far, grades), with NaN where a model gave no answer."""
+        """Routes rows after their latest stage. `history` is (rows, stages so far, grades), with NaN for no answer."""
         rows, depth, _ = history.shape
-        pooled = self.pools[depth - 1](history)
-        outcome, grade, signal = self.rule.judge(history, pooled)
-        outcome = np.where(answered(pooled) | (depth < len(self.stages)), outcome, "unscorable")
-        if self.sharpness:
-            pooled = sharpen(
-                pooled, np.where(outcome == "voted", self.sharpness[-1], self.sharpness[depth - 1])[:, None]
-            )
-        return Decisions(outcome, grade, signal, pooled, np.full(rows, depth))
+        combined = self.ensembles[depth - 1](history)
+        outcome, grade, signal = self.rule.decide(history, combined)
+        outcome = np.where(answered(combined) | (depth < len(self.stages)), outcome, "unscorable")
+        if self.inverse_temperatures:
+            exits = np.where(outcome == "voted", -1, depth - 1)
+            combined = temperature_scale(combined, np.array(self.inverse_temperatures)[exits, None])
+        return Decisions(outcome, grade, probability_of(combined, grade), signal, combined, np.full(rows, depth))
 
     def route(self, probabilities: np.ndarray) -> Decisions:
-        """The whole cascade, where every trained stage's probabilities are known, as for held-out labels."""
+        """Runs the whole cascade on probabilities that every trained stage has already given."""
         return self.run(len(probabilities), lambda stage, rows: probabilities[rows, stage])
 
     def run(self, count: int, score: Callable[[int, np.ndarray], np.ndarray]) -> Decisions:
-        """The whole cascade. `score` gives a trained stage's probabilities for the rows that reach it."""
+        """Runs the whole cascade on `count` rows. It calls `score(stage, rows)` for the rows that reach each stage."""
         waiting = np.arange(count)
         history = score(self.stages[0], waiting)[:, None]
         routed = self.decide(history)
@@ -55,15 +51,14 @@ class Policy(Section):
             deferred = routed.outcome[waiting] == "deferred"
             waiting = waiting[deferred]
             history = np.concatenate([history[deferred], score(stage, waiting)[:, None]], axis=1)
-            step = self.decide(history)
-            for field in fields(Decisions):
-                getattr(routed, field.name)[waiting] = getattr(step, field.name)
+            for column, update in zip(routed, self.decide(history), strict=True):
+                column[waiting] = update
         return routed
 
-    def spent(self, routed: Decisions, costs: np.ndarray) -> np.ndarray:
-        """For each row, the summed cost of the stages that it visited."""
+    def cost_per_pair(self, routed: Decisions, costs: np.ndarray) -> np.ndarray:
+        """Adds up the costs of the stages that each row visited."""
         return costs[list(self.stages)].cumsum()[routed.depth - 1]
 
     def exits(self, routed: Decisions) -> np.ndarray:
-        """For each row, the number of the stage that decided it; -1 for the vote."""
+        """Gives the number of the stage that decided each row, or -1 for the vote."""
         return np.where(routed.outcome == "voted", -1, np.array(self.stages)[routed.depth - 1])

@@ -1,4 +1,7 @@
-"""The two ways to decide whether a stage's answer stands."""
+"""The two routing rules. After each stage, a rule either accepts a pair's grade or defers the pair to the next stage.
+
+A rule reads `history`, the raw probabilities of the stages so far, and `combined`, their ensemble's probabilities.
+"""
 
 from typing import Literal, NamedTuple
 
@@ -22,43 +25,43 @@ def vote(history: np.ndarray) -> np.ndarray:
 
 
 class PaperRule(Section):
-    """A stage's own grade stands if its confidence exceeds its threshold. What all stages defer goes to a vote."""
+    """Accepts a stage's grade if its confidence exceeds its threshold. If every stage defers, the stages vote."""
 
     kind: Literal["paper"] = "paper"
     calibrators: tuple[Calibrator, ...]
     thresholds: tuple[float, ...]
 
-    def judge(self, history: np.ndarray, pooled: np.ndarray) -> Verdict:
+    def decide(self, history: np.ndarray, combined: np.ndarray) -> Verdict:
         stage = history.shape[1] - 1
         confidence, grade = self.calibrators[stage](history[:, stage]), history[:, stage].argmax(axis=1)
-        stands = confidence > self.thresholds[stage]
+        accept = confidence > self.thresholds[stage]
         if stage < len(self.thresholds) - 1:
-            return Verdict(np.where(stands, "accepted", "deferred"), grade, confidence)
-        return Verdict(np.where(stands, "accepted", "voted"), np.where(stands, grade, vote(history)), confidence)
+            return Verdict(np.where(accept, "accepted", "deferred"), grade, confidence)
+        return Verdict(np.where(accept, "accepted", "voted"), np.where(accept, grade, vote(history)), confidence)
 
 
-def doubt_features(pooled: np.ndarray) -> np.ndarray:
-    """What predicts that a later stage will change the grade for the better."""
-    second, top = np.sort(pooled, axis=1)[:, -2:].T
+def uncertainty_features(combined: np.ndarray) -> np.ndarray:
+    """The features from which the gain rule predicts whether the next stage will correct a pair's grade."""
+    second, top = np.sort(combined, axis=1)[:, -2:].T
     lead = top - second
-    entropy = -(pooled * log_of(pooled)).sum(axis=1)
-    return np.c_[top, lead, np.sqrt(lead), entropy, np.eye(pooled.shape[1])[pooled.argmax(axis=1)]]
+    entropy = -(combined * log_of(combined)).sum(axis=1)
+    return np.c_[top, lead, np.sqrt(lead), entropy, np.eye(combined.shape[1])[combined.argmax(axis=1)]]
 
 
 class GainRule(Section):
-    """The pooled grade stands unless the next stage is predicted to add more accuracy than its threshold.
+    """The default rule. It accepts the ensemble's grade unless the next stage is predicted to add enough accuracy.
 
-    Low confidence alone is no reason to defer: where raters disagree, the next stage is unsure too.
+    Low confidence alone is no reason to defer: where human raters disagree, the next stage is unsure too.
     """
 
     kind: Literal["gain"] = "gain"
-    predictors: tuple[tuple[float, ...], ...] = ()  # weights of `doubt_features`, for each stage but the last
+    predictors: tuple[tuple[float, ...], ...] = ()  # weights of `uncertainty_features`, for each stage but the last
     thresholds: tuple[float, ...] = ()
 
-    def judge(self, history: np.ndarray, pooled: np.ndarray) -> Verdict:
+    def decide(self, history: np.ndarray, combined: np.ndarray) -> Verdict:
         stage = history.shape[1] - 1
         if stage == len(self.thresholds):
-            return Verdict(np.full(len(pooled), "accepted"), pooled.argmax(axis=1), np.zeros(len(pooled)))
-        gain = doubt_features(pooled) @ self.predictors[stage]
-        stands = answered(history[:, stage]) & (gain <= self.thresholds[stage])
-        return Verdict(np.where(stands, "accepted", "deferred"), pooled.argmax(axis=1), gain)
+            return Verdict(np.full(len(combined), "accepted"), combined.argmax(axis=1), np.zeros(len(combined)))
+        gain = uncertainty_features(combined) @ self.predictors[stage]
+        accept = answered(history[:, stage]) & (gain <= self.thresholds[stage])
+        return Verdict(np.where(accept, "accepted", "deferred"), combined.argmax(axis=1), gain)

@@ -1,6 +1,6 @@
-"""Held-out labels with every stage's probabilities."""
+"""A sample holds human grades together with every stage's probabilities for the same pairs."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -10,17 +10,14 @@ import numpy as np
 class Sample:
     probabilities: np.ndarray  # (pairs, stages, grades), all finite; the last stage is the largest
     grades: np.ndarray  # the human grade of each pair
-    queries: np.ndarray  # a whole number for each pair's query, which is the unit of all inference
-    costs: np.ndarray  # of a pair at each stage, over that at the largest
+    queries: np.ndarray  # an integer id of each pair's query; all splits and intervals go by query
+    costs: np.ndarray  # each stage's cost for one pair, relative to the largest stage's
 
     def __len__(self) -> int:
         return len(self.grades)
 
     def take(self, rows: np.ndarray) -> "Sample":
         return Sample(self.probabilities[rows], self.grades[rows], self.queries[rows], self.costs)
-
-    def only(self, stages: tuple[int, ...]) -> "Sample":
-        return replace(self, probabilities=self.probabilities[:, stages], costs=self.costs[list(stages)])
 
     @cached_property
     def query_count(self) -> int:

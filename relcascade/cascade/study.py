@@ -1,4 +1,4 @@
-"""The paper's study, redone on a user's labels. docs/evaluation.md describes the result's layout."""
+"""Repeats the paper's experiments on the user's labels, by cross-validation, for `relcascade evaluate`."""
 
 from collections.abc import Mapping, Sequence
 
@@ -8,11 +8,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from relcascade.cascade.bounds import p_value
-from relcascade.cascade.certificate import certified_policy
-from relcascade.cascade.choice import calibrated_at_exits, choose_policy, paper_policy, recalibrated
+from relcascade.cascade.choice import choose_policy, paper_policy, recalibrated
 from relcascade.cascade.figures import Bootstrap, Figures, describe, reliability, with_intervals
 from relcascade.cascade.fitting import METHODS
-from relcascade.cascade.folds import FOLDS, Labelled, label_unseen, make_folds, stitch
+from relcascade.cascade.folds import FOLDS, Predictions, concat_folds, label_unseen, make_folds
 from relcascade.cascade.frontier import candidates, frontier, largest_alone
 from relcascade.cascade.policy import Policy
 from relcascade.cascade.rules import PaperRule
@@ -24,7 +23,7 @@ from relcascade.errors import UserError
 
 MIN_QUERIES = 50
 _SWEPT_THRESHOLDS = np.linspace(0.2, 0.95, 16).round(2)
-_MOST_SLICE_VALUES = 20
+_MAX_SLICE_VALUES = 20
 
 
 class Study:
@@ -49,20 +48,21 @@ class Study:
         untuned: np.ndarray | None = None,
         thresholds: Sequence[float | None] = (),
     ) -> Figures:
-        """`untuned` holds features of each pair from the largest model as it was before fine-tuning.
-        `thresholds` are those that a project's stages set."""
-        sample, folds, free = self._sample, self._folds, [None] * len(self._stages)
-        paper = [paper_policy(fold.fit, fold.certify, self._goal.margin, free) for fold in folds]
-        tuned = {
+        """`untuned` holds each pair's hidden state from the largest model before fine-tuning, for a baseline.
+        `thresholds` are those that the project's stages set, if any."""
+        sample, folds, unset = self._sample, self._folds, [None] * len(self._stages)
+        paper = [paper_policy(fold.fit, fold.certify, self._goal.margin, unset) for fold in folds]
+        by_method = {
             name: [recalibrated(policy, method, f.fit, f.certify) for policy, f in zip(paper, folds, strict=True)]
             for name, method in METHODS.items()
         }
-        certified = [certified_policy(fold.fit, fold.certify, self._goal) for fold in folds]
+        gain_rule = self._goal.model_copy(update={"policy": None})
+        default, certificates = zip(*(choose_policy(f.fit, f.certify, gain_rule, unset) for f in folds), strict=True)
         policies = {
             "largest": [largest_alone(fold.fit) for fold in folds],
-            "paper_fixed": [choose_policy(f.fit, f.certify, Routing(policy="paper_fixed"), free)[0] for f in folds],
+            "paper_fixed": [choose_policy(f.fit, f.certify, Routing(policy="paper_fixed"), unset)[0] for f in folds],
             "paper_tuned": paper,
-            "default": [calibrated_at_exits(p, f.fit, f.certify) for (p, _), f in zip(certified, folds, strict=True)],
+            "default": list(default),
         }
         if any(threshold is not None for threshold in thresholds):
             policies["configured"] = [choose_policy(f.fit, f.certify, self._goal, thresholds)[0] for f in folds]
@@ -73,40 +73,35 @@ class Study:
             "costs": dict(zip(self._stages, sample.costs.tolist(), strict=True)),
             "baselines": self._baselines(untuned),
             "models": {name: self._model(number, slices) for number, name in enumerate(self._stages)},
-            "calibration": self._calibration(tuned),
+            "calibration": self._calibration(by_method),
             "policies": {name: self._policy(each, slices) for name, each in policies.items()},
             "sweep": [
-                {
-                    "threshold": threshold,
-                    **self._point(_with_thresholds(policies["paper_tuned"], [threshold] * len(free))),
-                }
-                for threshold in _SWEPT_THRESHOLDS.tolist()
+                {"threshold": value, **self._accuracy_and_cost(_with_thresholds(paper, [value] * len(unset)))}
+                for value in _SWEPT_THRESHOLDS.tolist()
             ],
             "frontier": self._frontier(),
         }
-        result["policies"]["default"]["certificates"] = [certificate.model_dump() for _, certificate in certified]
+        result["policies"]["default"]["certificates"] = [certificate.model_dump() for certificate in certificates]
         return result | {"ablation": _ablation(result)}
 
-    def _label(self, policies: Sequence[Policy]) -> Labelled:
+    def _label(self, policies: Sequence[Policy]) -> Predictions:
         return label_unseen(self._sample, self._folds, policies)
 
-    def _point(self, policies: Sequence[Policy]) -> Figures:
-        labelled, mean = self._label(policies), self._bootstrap.mean
-        return with_intervals(
-            {"accuracy": mean(labelled.grade == self._sample.grades), "relative_cost": mean(labelled.cost)}
-        )
+    def _accuracy_and_cost(self, policies: Sequence[Policy]) -> Figures:
+        predictions, mean = self._label(policies), self._bootstrap.mean
+        right = predictions.grade == self._sample.grades
+        return with_intervals({"accuracy": mean(right), "relative_cost": mean(predictions.cost)})
 
     def _policy(self, policies: Sequence[Policy], slices: Mapping[str, np.ndarray]) -> Figures:
-        labelled = self._label(policies)
-        return describe(labelled, self._sample, self._stages, self._bootstrap) | {
-            "slices": self._by(slices, labelled.grade)
-        }
+        predictions = self._label(policies)
+        figures = describe(predictions, self._sample, self._stages, self._bootstrap)
+        return figures | {"slices": self._by_slice(slices, predictions.grade)}
 
-    def _by(self, slices: Mapping[str, np.ndarray], grades: np.ndarray) -> Figures:
+    def _by_slice(self, slices: Mapping[str, np.ndarray], grades: np.ndarray) -> Figures:
         figures = {}
         for name, values in slices.items():
             distinct, counts = np.unique(values, return_counts=True)
-            commonest = np.sort(distinct[np.argsort(-counts, kind="stable")[:_MOST_SLICE_VALUES]])
+            commonest = np.sort(distinct[np.argsort(-counts, kind="stable")[:_MAX_SLICE_VALUES]])
             figures[name] = {str(value): self._bootstrap.agreement(grades, values == value) for value in commonest}
         return figures
 
@@ -119,26 +114,27 @@ class Study:
             **with_intervals({"ece": self._bootstrap.ece(top, right)}),
             "relative_cost": float(self._sample.costs[stage]),
             "reliability": reliability(top, right),
-            "slices": self._by(slices, grades),
+            "slices": self._by_slice(slices, grades),
         }
 
     def _baselines(self, untuned: np.ndarray | None) -> Figures:
         truth, folds = self._sample.grades, self._folds
         commonest = [np.full(fold.unseen.sum(), np.bincount(truth[~fold.unseen]).argmax()) for fold in folds]
-        baselines = {"commonest_grade": self._bootstrap.agreement(stitch(folds, commonest)) | {"relative_cost": 0.0}}
+        agreement = self._bootstrap.agreement
+        baselines = {"commonest_grade": agreement(concat_folds(folds, commonest)) | {"relative_cost": 0.0}}
         if untuned is not None:
             probe = make_pipeline(StandardScaler(), LogisticRegression(C=0.003, max_iter=500))
             parts = [probe.fit(untuned[~f.unseen], truth[~f.unseen]).predict(untuned[f.unseen]) for f in folds]
-            baselines["untuned"] = self._bootstrap.agreement(stitch(folds, parts)) | {"relative_cost": 1.0}
+            baselines["untuned"] = agreement(concat_folds(folds, parts)) | {"relative_cost": 1.0}
         return baselines
 
     def _calibration(self, tuned: Mapping[str, Sequence[Policy]]) -> Figures:
-        """The paper's rule under each method, with thresholds tuned to one cost, so that accuracies compare."""
-        truth, bootstrap = self._sample.grades, self._bootstrap
-        labelled = {name: self._label(policies) for name, policies in tuned.items()}
-        right = {name: each.grade == truth for name, each in labelled.items()}
+        """Compares the calibration methods. Each has thresholds tuned to one cost, so the accuracies are comparable."""
+        truth, bootstrap, papers = self._sample.grades, self._bootstrap, paper_thresholds(len(self._stages))
+        predictions = {name: self._label(policies) for name, policies in tuned.items()}
+        right = {name: each.grade == truth for name, each in predictions.items()}
         figures = {}
-        for name, each in labelled.items():
+        for name, each in predictions.items():
             rival = max((other for other in right if other != name), key=lambda other: right[other].mean())
             lead = right[name].astype(float) - right[rival]
             confidence = self._method_confidence(tuned[name], each)
@@ -149,31 +145,28 @@ class Study:
                 "best_rival": rival,
                 "p_value": p_value(lead, self._sample.queries),
                 "reliability": reliability(confidence, right[name]),
-                "at_paper_thresholds": self._point(_with_thresholds(tuned[name], paper_thresholds(len(self._stages)))),
+                "at_paper_thresholds": self._accuracy_and_cost(_with_thresholds(tuned[name], papers)),
             }
         return figures
 
-    def _method_confidence(self, policies: Sequence[Policy], labelled: Labelled) -> np.ndarray:
-        """The method's own confidence at the deciding stage; for a vote, its mean over the winning side."""
+    def _method_confidence(self, policies: Sequence[Policy], predictions: Predictions) -> np.ndarray:
+        """The calibrator's confidence at the deciding stage. For a vote, its mean over the stages that won the vote."""
         parts = []
         for fold, policy in zip(self._folds, policies, strict=True):
             assert isinstance(policy.rule, PaperRule)
             stages = self._sample.probabilities[fold.unseen].swapaxes(0, 1)
-            parts.append(
-                np.stack([each(stage) for each, stage in zip(policy.rule.calibrators, stages, strict=True)], 1)
-            )
-        voters = self._sample.probabilities.argmax(axis=2) == labelled.grade[:, None]
-        deciding = np.where(labelled.exit[:, None] < 0, voters, np.arange(len(self._stages)) == labelled.exit[:, None])
-        return np.average(stitch(self._folds, parts), axis=1, weights=deciding)
+            parts.append(np.transpose([each(raw) for each, raw in zip(policy.rule.calibrators, stages, strict=True)]))
+        voters = self._sample.probabilities.argmax(axis=2) == predictions.grade[:, None]
+        exits = predictions.exit[:, None]
+        deciding = np.where(exits < 0, voters, np.arange(len(self._stages)) == exits)
+        return np.average(concat_folds(self._folds, parts), axis=1, weights=deciding)
 
     def _frontier(self) -> list[Figures]:
-        """What the gain rule gives at each budget, without a certificate."""
+        """The gain rule's accuracy and cost at a range of budgets. These policies are not certified."""
         fronts = [frontier(candidates(fold.fit), lambda candidate: candidate.difference) for fold in self._folds]
         budgets = np.geomspace(self._sample.costs.min(), max(front[-1].cost for front in fronts), 16)
-        return [
-            self._point([min(front, key=lambda candidate: abs(candidate.cost - budget)).policy for front in fronts])
-            for budget in budgets
-        ]
+        nearest = ([min(front, key=lambda c: abs(c.cost - budget)).policy for front in fronts] for budget in budgets)
+        return [self._accuracy_and_cost(policies) for policies in nearest]
 
 
 def _with_thresholds(policies: Sequence[Policy], thresholds: Sequence[float]) -> list[Policy]:
@@ -182,7 +175,7 @@ def _with_thresholds(policies: Sequence[Policy], thresholds: Sequence[float]) ->
 
 
 def _ablation(result: Figures) -> Figures:
-    """Each step adds one thing to the step before."""
+    """Shows what each part of the method contributes: each step adds one part to the step before."""
     baseline = "untuned" if "untuned" in result["baselines"] else "commonest_grade"
     steps = {
         baseline: result["baselines"][baseline],
@@ -191,5 +184,5 @@ def _ablation(result: Figures) -> Figures:
         "calibration": result["calibration"]["per_class_isotonic"],
         "certified_gain_rule": result["policies"]["default"],
     }
-    kept = ("accuracy", "accuracy_interval", "relative_cost")
-    return {name: {key: figures[key] for key in kept} for name, figures in steps.items()}
+    keys = ("accuracy", "accuracy_interval", "relative_cost")
+    return {name: {key: figures[key] for key in keys} for name, figures in steps.items()}

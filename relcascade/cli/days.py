@@ -1,13 +1,11 @@
-"""Commands that label days and read the result."""
+"""Commands that label days."""
 
-import sys
 from datetime import date, timedelta
 from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
-from relcascade.cli.options import ReleaseName, day_option
-from relcascade.exchange.results import Format
+from relcascade.cli.options import ReleaseName, day_option, open_project, say
 
 _MOST_DAYS = 3660
 
@@ -15,14 +13,15 @@ _MOST_DAYS = 3660
 def run(day: Annotated[date, day_option("--day", "The day to label.")], release_name: ReleaseName = None) -> None:
     """Label and publish one day, without Airflow."""
     from relcascade.config.settings import load_settings
-    from relcascade.steps.day import run_day
-    from relcascade.steps.models import usable_release
+    from relcascade.daily.pipeline import run_day
+    from relcascade.scoring.stage_models import usable_release
     from relcascade.warehouse.store import open_warehouse
 
     settings = load_settings()
     release = usable_release(settings, release_name)
     with open_warehouse(settings, [settings.stage(name) for name in release.stage_names]) as warehouse:
         run_day(warehouse, release, day)
+    say(f"{day} is labelled and published. To see its figures, run `relcascade report --to {day}`.")
 
 
 def backfill(
@@ -33,10 +32,9 @@ def backfill(
 ) -> None:
     """Label and publish a range of days, all on one release."""
     from relcascade.config.settings import load_settings
-    from relcascade.report.answers import describe_estimate
-    from relcascade.steps import backfill as step
-    from relcascade.steps.models import usable_release
-    from relcascade.warehouse.store import open_warehouse
+    from relcascade.daily import backfill as step
+    from relcascade.daily.backfill import describe_estimate
+    from relcascade.scoring.stage_models import usable_release
 
     if not 0 <= (last - first).days < _MOST_DAYS:
         raise BadParameter(f"--to must be --from, or one of the {_MOST_DAYS - 1:,} days after it.")
@@ -44,36 +42,23 @@ def backfill(
     release = usable_release(settings, release_name)
     if not dry_run:
         step.backfill(settings, release, days)
+        say(f"Every day from {first} to {last} is published. To see the figures, run `relcascade report --to {last}`.")
         return
-    with open_warehouse(settings) as warehouse:
+    with open_project() as warehouse:
         print(describe_estimate(step.estimate(warehouse, release, days), release.name, settings.budget.max_cost))
 
 
 def accept(
-    checks: Annotated[list[str], Argument(metavar="CHECK...", help="Names of failed checks.")],
+    checks: Annotated[list[str], Argument(metavar="CHECK...", help="The names of the failed checks.")],
     day: Annotated[date, day_option("--day", "The day that failed them.")],
     reason: Annotated[str, Option(help="Why the change is real. It is recorded with your login.")],
 ) -> None:
     """Accept a real change that failed a check, so that the day can be published."""
-    from relcascade.config.settings import load_settings
-    from relcascade.steps import checks as step
-    from relcascade.warehouse.store import open_warehouse
+    from relcascade.quality import record
 
-    with open_warehouse(load_settings()) as warehouse:
-        step.accept(warehouse, day, checks, reason)
+    with open_project() as warehouse:
+        record.accept(warehouse, day, checks, reason)
     print(
-        f"Recorded. If {day} is not published, clear the failed task and those after it, or: relcascade run --day {day}"
+        f"Recorded your reason. If {day} is not published yet, run `relcascade run --day {day}`, "
+        "or clear the failed task and those after it in Airflow."
     )
-
-
-def sql(
-    statement: Annotated[str, Argument(help="Spark SQL that reads tables by their bare names.")],
-    format: Annotated[Format, Option(help="A table shows at most 1,000 rows; the others show all.")] = Format.table,
-) -> None:
-    """Query the tables."""
-    from relcascade.config.settings import load_settings
-    from relcascade.steps.query import print_query
-    from relcascade.warehouse.store import open_warehouse
-
-    with open_warehouse(load_settings()) as warehouse:
-        print_query(warehouse, statement, format, sys.stdout)

@@ -1,5 +1,6 @@
 """Commands that write files for other tools, and for raters."""
 
+import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import date
@@ -13,17 +14,24 @@ from relcascade.cli.options import From, To, day_option, open_period
 from relcascade.errors import UserError
 
 if TYPE_CHECKING:
-    from relcascade.steps.period import Period
+    from relcascade.warehouse.period import Period
 
 Output = Annotated[Path, Option(help="The file to write.")]
 Sheet = Annotated[Path, Option(help="A .csv file, or a .json file of Label Studio tasks.")]
 
+# Each format's help, and what to do with its file.
 _LABEL_FORMATS = {
-    "parquet": "Training data with every column, a query's rows together.",
-    "qrels": "Training labels as TREC qrels, with a file of topics beside it.",
-    "quepid-case": "Training labels as a Quepid case's ratings.",
-    "quepid-book": "Training labels as a Quepid book's judgements.",
-    "opensearch": "Training labels as a Search Relevance Workbench judgment list.",
+    "parquet": ("Training data with every column.", "Train a ranker on its column `grade`, grouped by `query_id`."),
+    "qrels": (
+        "Training labels as TREC qrels.",
+        "For a ranker's lists to score against it, run `relcascade export run`.",
+    ),
+    "quepid-case": ("Training labels as a Quepid case's ratings.", "Import it into a case in Quepid."),
+    "quepid-book": ("Training labels as a Quepid book. Give a name that ends in .json.", "Import it into Quepid."),
+    "opensearch": (
+        "Training labels as Search Relevance Workbench judgment lists, split into files that it accepts.",
+        "Send it to OpenSearch as the body of PUT _plugins/_search_relevance/judgments.",
+    ),
 }
 
 app = Typer(help="Write labels, ranked lists, or pairs for people to grade.", no_args_is_help=True)
@@ -39,7 +47,7 @@ class Split(StrEnum):
 def _writing(
     output: Path, first: date | None, last: date | None, *suffixes: str, days: int | None = None
 ) -> Iterator["Period"]:
-    from relcascade.exchange.output import require_writable
+    from relcascade.formats.writing import require_writable
 
     require_writable(output, *suffixes)
     with open_period(first, last, days) as period:
@@ -53,7 +61,12 @@ def _writing_sheet(output: Path, first: date | None, last: date | None, days: in
         raise UserError(f"{output} exists, and may hold people's grades. Remove it, or give another name.")
     with _writing(output, first, last, ".csv", ".json", days=days) as period:
         yield period
-    print(f"A grade is {period.warehouse.settings.scale.describe()}. Bring them back with `relcascade import`.")
+    print(f"From worst to best, the grades are: {', '.join(period.warehouse.settings.scale.names)}.")
+    if output.suffix.lower() == ".csv":
+        print(f"Have people fill in the column `grade`, then run `relcascade import {shlex.quote(str(output))}`.")
+    else:
+        print(f"Load it into Label Studio, with {output.with_suffix('.xml')} as the labelling interface.")
+        print("When people have graded the tasks, export them as JSON and run `relcascade import FILE.json`.")
 
 
 def _labels_command(format: str) -> Callable[..., None]:
@@ -64,25 +77,27 @@ def _labels_command(format: str) -> Callable[..., None]:
         split: Annotated[Split | None, Option(help="Default: all three.")] = None,
         locale: Annotated[str | None, Option(help="Only this one.")] = None,
     ) -> None:
-        from relcascade.steps.export import export_labels
+        from relcascade.analysis.export import export_labels
 
         with _writing(output, first, last) as period:
             export_labels(period, format, output, split and split.value, locale)
+        print(_LABEL_FORMATS[format][1])
 
     return command
 
 
-for _format, _help in _LABEL_FORMATS.items():
+for _format, (_help, _) in _LABEL_FORMATS.items():
     app.command(_format, help=_help)(_labels_command(_format))
 
 
 @app.command()
 def run(ranker: Annotated[str, Option()], output: Output, first: From = None, last: To = None) -> None:
-    """A ranker's latest lists as a TREC run, with a file of topics beside it."""
-    from relcascade.steps.export import export_run
+    """A ranker's commonest list for each query, as a TREC run, with a file of topics beside it."""
+    from relcascade.analysis.export import export_run
 
     with _writing(output, first, last) as period:
         export_run(period, ranker, output)
+    print("For the labels to score it against, run `relcascade export qrels`.")
 
 
 @app.command()
@@ -94,7 +109,7 @@ def audit(
     seed: Annotated[int, Option(help="Another seed gives another draw.")] = 0,
 ) -> None:
     """Random whole queries for people to grade, without the model's grades."""
-    from relcascade.steps.export import export_audit
+    from relcascade.judgments.sampling import export_audit
 
     with _writing_sheet(output, first, last, days=1) as period:
         export_audit(period, queries, seed, output)
@@ -109,7 +124,7 @@ def review(
     below: Annotated[float, Option(min=0, max=1, help="A label is unsure below this confidence.")] = 0.7,
 ) -> None:
     """The unsure pairs with most traffic. People's grades for them become overrides."""
-    from relcascade.steps.export import export_review
+    from relcascade.judgments.sampling import export_review
 
     with _writing_sheet(output, first, last) as period:
         export_review(period, pairs, below, output)

@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from relcascade.cli.options import Encoding
+from relcascade.terminal import table
 
 
 def label(
@@ -20,16 +21,20 @@ def label(
     encoding: Encoding = None,
 ) -> None:
     """Grade the pairs in a file, without Spark."""
-    from relcascade.exchange.files import read_table
-    from relcascade.exchange.output import require_writable, save
+    from relcascade.formats.reading import read_table
+    from relcascade.formats.writing import require_writable, save
+    from relcascade.judgments.summary import counted, grade_counts
 
     require_writable(output, ".csv", ".jsonl", ".ndjson", ".parquet")
     fix = "Name its columns with --query-column and --title-column."
     pairs = read_table(file, [query_column, title_column], fix, encoding)
 
-    from relcascade.steps.label import Cascade
+    from relcascade.scoring.in_process import Cascade
 
-    labelled = Cascade.load(release).label(pairs, query_column, title_column, progress=True)
+    cascade = Cascade.load(release)
+    labelled = cascade.label(pairs, query_column, title_column, progress=True)
     save(labelled, output)
-    exits = ", ".join(f"{count:,} {name}" for name, count in labelled["decided_by"].value_counts().items())
-    print(f"Wrote {len(labelled):,} rows to {output}{exits and f' ({exits})'}.", file=sys.stderr)
+    exits = ([name, f"{count:,}"] for name, count in labelled["decided_by"].value_counts().items())
+    parts = grade_counts(labelled["grade"], cascade.release.scale, "Rows"), table(["Decided by", "Rows"], exits)
+    ending = f"Wrote {counted(len(labelled), 'row')} to {output}. The model's grades are in the column grade_name."
+    print(*parts, ending, sep="\n\n", file=sys.stderr)

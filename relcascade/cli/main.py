@@ -1,47 +1,63 @@
 """The `relcascade` command's entry point."""
 
 import sys
+from difflib import get_close_matches
+from importlib.metadata import version
+from typing import Annotated, Any
 
-from typer import Typer
+from typer import Exit, Option, Typer
+from typer.core import TyperGroup
 
-from relcascade.cli import answers, days, evaluate, export, label, models, people, project, releases
-from relcascade.steps.entry import user_facing
+from relcascade.cli import analysis, days, export, judgments, label, project, training
+from relcascade.cli.interrupt import exit_on_interrupt
+from relcascade.entry import user_facing
+
+
+class _Commands(TyperGroup):
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        """Suggests subcommands too, such as `export audit` for `audit`. Typer alone looks only at the top level."""
+        if args[0] not in self.commands and not args[0].startswith("-"):
+            groups = self.commands.items()
+            names = {sub: f"{name} {sub}" for name, group in groups for sub in getattr(group, "commands", ())}
+            names |= {name: name for name in self.commands}
+            if close := get_close_matches(args[0].lower(), names, n=1):
+                ctx.fail(f"There is no command {args[0]!r}. Did you mean `relcascade {names[close[0]]}`?")
+        return super().resolve_command(ctx, args)
+
 
 app = Typer(
-    help="Relevance labels for search results. Settings come from ./relcascade.toml, or from the file that "
-    "RELCASCADE_CONFIG names.",
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
+    cls=_Commands, no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
 )
-app.command()(project.init)
-app.command()(project.demo)
-app.command()(project.doctor)
-app.command("import")(people.import_labels)
-app.command()(models.train)
-app.command()(models.calibrate)
-app.command()(evaluate.evaluate)
-release = Typer(help="List, promote or roll back releases.", no_args_is_help=True)
-release.command("list")(releases.list_all)
-release.command()(releases.promote)
-release.command()(releases.rollback)
-app.add_typer(release, name="release")
-app.command()(days.run)
-app.command()(days.backfill)
-app.command()(days.accept)
-app.command()(label.label)
-app.command()(days.sql)
-app.command()(answers.report)
-app.command()(answers.compare)
-app.command()(answers.guardrail)
-app.command()(answers.features)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"relcascade {version('relcascade')}")
+        raise Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, Option("--version", callback=_print_version, help="Show the version and exit.")] = False,
+) -> None:
+    """Relevance labels for search results. Settings come from ./relcascade.toml, or from the file that
+    RELCASCADE_CONFIG names."""
+
+
+_COMMANDS: list[Any] = [
+    *(project.init, project.demo, project.doctor, judgments.import_),
+    *(training.train, training.calibrate, training.evaluate),
+    *(days.run, days.backfill, days.accept, label.label),
+    *(analysis.sql, analysis.report, analysis.compare, analysis.guardrail, analysis.features, judgments.agreement),
+    *(project.maintain, project.relocate),
+]
+for _command in _COMMANDS:
+    app.command(_command.__name__.rstrip("_"))(_command)
+app.add_typer(training.release_app, name="release")
 app.add_typer(export.app, name="export")
-app.command()(people.agreement)
-app.command()(project.maintain)
 
 
 def main() -> None:
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
-    with user_facing():
+    with exit_on_interrupt(), user_facing():
         app()

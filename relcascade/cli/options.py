@@ -1,6 +1,7 @@
-"""Options that several commands share."""
+"""Options and helpers that several commands share."""
 
 import json
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import date
@@ -9,7 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import BadParameter, Option
 
 if TYPE_CHECKING:
-    from relcascade.steps.period import Period
+    from relcascade.warehouse.period import Period
+    from relcascade.warehouse.store import Warehouse
 
 
 def _day(text: str) -> date:
@@ -32,14 +34,30 @@ ReleaseName = Annotated[str | None, Option("--release", help="Default: the live 
 
 
 @contextmanager
-def open_period(first: date | None, last: date | None, days: int | None = None) -> Iterator["Period"]:
+def open_project() -> Iterator["Warehouse"]:
+    """Starts Spark on the current project's tables."""
     from relcascade.config.settings import load_settings
-    from relcascade.steps.period import Period
     from relcascade.warehouse.store import open_warehouse
 
     with open_warehouse(load_settings()) as warehouse:
+        yield warehouse
+
+
+@contextmanager
+def open_period(first: date | None, last: date | None, days: int | None = None) -> Iterator["Period"]:
+    from relcascade.warehouse.period import Period
+
+    with open_project() as warehouse:
         yield Period.between(warehouse, first, last, days)
 
 
-def show(figures: Any, in_words: Callable[[Any], str], as_json: bool) -> None:
-    print(json.dumps(figures, indent=1, default=str) if as_json else in_words(figures))
+def say(text: str) -> None:
+    """Prints a closing remark on standard error, so that standard output holds only a command's result."""
+    sys.stdout.flush()
+    print(text, file=sys.stderr)
+
+
+def show(figures: Any, describe: Callable[[Any], str], as_json: bool, next_step: str) -> None:
+    print(json.dumps(figures, indent=1, default=str) if as_json else describe(figures))
+    if not as_json:
+        say(f"\n{next_step}")

@@ -1,7 +1,7 @@
-"""Settings for what comes in: the sources, the label files, and the text that models read."""
+"""Settings for the inputs: the search log, the product catalogue, the label files and the text that models read."""
 
 import re
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, Field, PositiveInt, field_validator, model_validator
@@ -22,8 +22,9 @@ class Source(Section):
     table: str | None = None
     sql: str | None = None
     path: Location | None = None
-    format: str = "parquet"
+    format: str | None = None
     options: dict[str, str | bool | int] = {}
+    where: str | None = None
     day_format: Annotated[str, AfterValidator(_spark_pattern)] | None = None
 
     @model_validator(mode="after")
@@ -41,12 +42,14 @@ class ResultColumns(Section):
     ranker: str | None = None
     locale: str | None = None
     impressions: str | None = None
+    search_id: str | None = None
 
 
 class ResultSource(Source):
     columns: ResultColumns = ResultColumns()
     slices: tuple[str, ...] = ()
     features: tuple[str, ...] = ()
+    decimal: Literal[".", ","] | None = None
 
 
 class ProductColumns(Section):
@@ -54,6 +57,7 @@ class ProductColumns(Section):
     title: str = "title"
     locale: str | None = None
     day: str | None = None
+    updated_at: str | None = None
 
 
 class ProductSource(Source):
@@ -94,7 +98,7 @@ class LabelColumns(Section):
 
 
 class Split(Section):
-    """Shares of the labelled queries. Training takes the rest."""
+    """The shares of the labelled queries that are held out to fit the policy and to certify it. The rest train."""
 
     fit: float = Field(0.10, gt=0)
     certify: float = Field(0.15, gt=0)
@@ -102,7 +106,7 @@ class Split(Section):
     @model_validator(mode="after")
     def _leaves_training(self) -> Self:
         if self.fit + self.certify >= 1:
-            raise ValueError("fit and certify leave no queries for training")
+            raise ValueError("fit and certify leave no queries for training: make their sum less than 1")
         return self
 
 

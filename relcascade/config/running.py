@@ -1,18 +1,20 @@
-"""Settings for running days: spending, metrics, checks, alerts, storage, Spark and Airflow."""
+"""Settings for the daily run: budget, metrics, checks, alerts, storage, Spark and Airflow."""
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from relcascade.config.values import Folder, FolderOrUrl, Identifier, Share, SparkConf
+from relcascade.config.values import CatalogUri, Folder, FolderOrUrl, Identifier, Share, SparkConf
 from relcascade.section import Section
 
-# The checks that weigh evidence. The others find a run broken, and always stop it.
-Judgment = Literal[
+# Users choose whether each of these checks blocks or warns. Any other check detects a broken run, and always blocks.
+ConfigurableCheck = Literal[
     "source_delay_hours",
     "volume_ratio",
     "volume_growth",
     "rejected_share",
+    "unreadable_rows",
+    "unreadable_share",
     "not_found_share",
     "blank_title_share",
     "markup_rise",
@@ -28,7 +30,7 @@ Judgment = Literal[
     "calibration_age_days",
     "hours_to_publish",
 ]
-_BLOCKING = ("volume_ratio", "rejected_share", "markup_rise", "grade_mix_shift")
+_BLOCK_BY_DEFAULT = ("volume_ratio", "rejected_share", "unreadable_share", "markup_rise", "grade_mix_shift")
 
 
 class Scoring(Section):
@@ -46,6 +48,11 @@ class Metrics(Section):
     k: tuple[Annotated[int, Field(ge=1, le=1000)], ...] = Field((10,), min_length=1)
     gain: Literal["exponential", "linear"] = "exponential"
     defect_grade: int = Field(0, ge=0)
+    relevant_grade: PositiveInt | None = None
+
+    def lowest_relevant_grade(self, grades: int) -> int:
+        """`grades` is the size of the scale. The default is the first grade above its middle."""
+        return self.relevant_grade or (grades + 1) // 2
 
 
 class Checks(Section):
@@ -53,6 +60,8 @@ class Checks(Section):
     min_volume_ratio: Share = 0.6
     max_volume_growth: float = Field(1.7, ge=1)
     max_rejected_share: Share = 0.5
+    max_unreadable_rows: NonNegativeInt = 0
+    max_unreadable_share: Share = 0.05
     max_not_found_share: Share = 0.05
     max_blank_title_share: Share = 0.02
     max_markup_rise: Share = 0.05
@@ -67,17 +76,17 @@ class Checks(Section):
     max_ndcg_drop: Share = 0.02
     max_calibration_age_days: PositiveFloat = 120
     max_hours_to_publish: PositiveFloat = 12
-    block: tuple[Judgment, ...] = ()
-    warn: tuple[Judgment, ...] = ()
+    block: tuple[ConfigurableCheck, ...] = ()
+    warn: tuple[ConfigurableCheck, ...] = ()
 
     @model_validator(mode="after")
-    def _each_does_one(self) -> Self:
+    def _block_and_warn_differ(self) -> Self:
         if both := set(self.block) & set(self.warn):
-            raise ValueError(f"{min(both)} is in both block and warn: keep it in one")
+            raise ValueError(f"{min(both)} is in both block and warn: remove it from one")
         return self
 
-    def blocks(self, check: Judgment) -> bool:
-        return check in (*_BLOCKING, *self.block) and check not in self.warn
+    def blocks(self, check: ConfigurableCheck) -> bool:
+        return check in (*_BLOCK_BY_DEFAULT, *self.block) and check not in self.warn
 
 
 class Alerts(Section):
@@ -94,7 +103,7 @@ class Alerts(Section):
 
 class Storage(Section):
     catalog: str | None = None
-    catalog_uri: str | None = None
+    catalog_uri: CatalogUri | None = None
     namespace: Identifier = "relcascade"
     warehouse: FolderOrUrl = "warehouse"
     models: Folder = "models"
@@ -102,16 +111,6 @@ class Storage(Section):
     logs: Folder = "logs"
     reports: Folder = "reports"
     keep_days: PositiveInt = 7
-
-    @field_validator("catalog_uri")
-    @classmethod
-    def _is_postgresql_without_a_password(cls, uri: str) -> str:
-        if not uri.startswith("jdbc:postgresql://") or "password" in uri.lower() or "@" in uri:
-            raise ValueError(
-                "write it as jdbc:postgresql://HOST:5432/DATABASE, with the login in RELCASCADE_CATALOG_USER "
-                "and RELCASCADE_CATALOG_PASSWORD"
-            )
-        return uri
 
     @model_validator(mode="after")
     def _has_one_catalog(self) -> Self:

@@ -1,4 +1,4 @@
-"""All the sections together, and reading them from their file."""
+"""Combines the sections into `Settings`, and loads them from `relcascade.toml`."""
 
 import os
 import tomllib
@@ -42,6 +42,8 @@ class Settings(Section):
             raise ValueError(f"each stage needs a name of its own, other than '{VOTE}' and '{PEOPLE}'")
         if self.metrics.defect_grade >= self.scale.size - 1:
             raise ValueError("metrics.defect_grade must be below the scale's top grade")
+        if self.metrics.lowest_relevant_grade(self.scale.size) >= self.scale.size:
+            raise ValueError(f"metrics.relevant_grade must be at most {self.scale.size - 1}: grades count from 0")
         if self.budget.top_k and self.budget.top_k < max(self.metrics.k):
             raise ValueError("budget.top_k must be at least the largest of metrics.k, or NDCG would lack labels")
         by_thresholds = self.routing.policy or any(stage.threshold is not None for stage in self.stages)
@@ -73,15 +75,15 @@ def load_settings(path: Path | None = None) -> Settings:
     except tomllib.TOMLDecodeError as error:
         raise UserError(f"{path} is not valid TOML: {error}") from error
     except ValidationError as error:
-        raise UserError(f"{path} needs mending:\n{_describe(error)}") from error
+        raise UserError(f"{path} has invalid settings:\n{_describe(error)}") from error
 
 
 def _describe(error: ValidationError) -> str:
-    faults = error.errors()
-    # A list whose only item is faulty is also reported as too short, which would mislead.
-    faults = [f for f in faults if f["type"] != "too_short" or len(f["input"]) == f["ctx"]["actual_length"]]
+    errors = error.errors()
+    # When a list's only item is invalid, pydantic also reports the list as too short, which would mislead.
+    errors = [e for e in errors if e["type"] != "too_short" or len(e["input"]) == e["ctx"]["actual_length"]]
     lines = []
-    for fault in faults:
-        where = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in fault["loc"])
-        lines.append(f"  {where.lstrip('.') or 'top level'}: {fault['msg'].removeprefix('Value error, ')}")
+    for each in errors:
+        where = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in each["loc"])
+        lines.append(f"  {where.lstrip('.') or 'top level'}: {each['msg'].removeprefix('Value error, ')}")
     return "\n".join(lines)

@@ -1,23 +1,15 @@
 """Settings for the cascade: its stages, their training, and the routing between them."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    Field,
-    PositiveFloat,
-    PositiveInt,
-    ValidationError,
-    ValidationInfo,
-    ValidatorFunctionWrapHandler,
-    field_validator,
-    model_validator,
-)
+from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, ValidationInfo, field_validator, model_validator
 
-from relcascade.config.values import Identifier, Share, SparkConf, beside_settings
+from relcascade.config.values import Identifier, Share, SparkConf, resolve_path
 from relcascade.section import Section
 
+# A label's `decided_by` holds a stage's name or one of these: the stages voted, or a human grade replaced theirs.
 VOTE = "vote"
 PEOPLE = "people"
 
@@ -25,7 +17,7 @@ Precision = Literal["float32", "bfloat16", "float16", "int8"]
 
 
 def _folder_or_name(model: str, info: ValidationInfo) -> str:
-    folder = beside_settings(model, info)
+    folder = resolve_path(model, info)
     return folder if model.startswith((".", "~")) or Path(folder).is_dir() else model
 
 
@@ -66,14 +58,14 @@ class Stage(Section):
 
     @field_validator("layers", mode="wrap")
     @classmethod
-    def _layers_rise_from_the_first(cls, value: object, validate: ValidatorFunctionWrapHandler) -> object:
-        fault = ValueError("give a number of layers, or a rising list of them that starts with 1, such as [1, 4]")
+    def _layers_rise_from_the_first(cls, value: object, validate: Callable[[object], object]) -> object:
+        invalid = ValueError("give a number of layers, or a rising list of them that starts with 1, such as [1, 4]")
         try:
             layers = validate(value)
-        except ValidationError:
-            raise fault from None
+        except ValueError:  # pydantic would report one error for each type in the union.
+            raise invalid from None
         if isinstance(layers, tuple) and (layers[:1] != (1,) or list(layers) != sorted(set(layers))):
-            raise fault
+            raise invalid
         return layers
 
     @model_validator(mode="after")
@@ -84,7 +76,7 @@ class Stage(Section):
 
     @property
     def kept_layers(self) -> list[int]:
-        """Counted from 0. Empty for the whole model."""
+        """The indices of the layers to keep, counted from 0. An empty list means the whole model."""
         return [layer - 1 for layer in self.layers] if isinstance(self.layers, tuple) else list(range(self.layers or 0))
 
     @property
@@ -93,7 +85,7 @@ class Stage(Section):
 
 
 class Routing(Section):
-    """Without `policy` and without thresholds, the gain rule is tuned and certified."""
+    """If neither `policy` nor any stage's threshold is set, calibration tunes and certifies the gain rule."""
 
     policy: Literal["paper_fixed", "paper_tuned"] | None = None
     margin: float = Field(0.01, gt=0, lt=1)

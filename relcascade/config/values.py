@@ -1,4 +1,4 @@
-"""Kinds of value that several sections hold."""
+"""Validated types that the sections of the settings use."""
 
 import os
 from pathlib import Path
@@ -7,8 +7,8 @@ from typing import Annotated
 from pydantic import AfterValidator, Field, ValidationInfo
 
 
-def beside_settings(location: str, info: ValidationInfo) -> str:
-    """A relative path starts at the settings file, wherever the command runs."""
+def resolve_path(location: str, info: ValidationInfo) -> str:
+    """Resolves a relative path against the folder of the settings file, not against the working directory."""
     if "://" in location or not info.context:
         return location
     return os.path.normpath(info.context["folder"] / Path(location).expanduser())
@@ -26,7 +26,17 @@ def _plain_url(location: str) -> str:
     return location.rstrip("/")
 
 
-Location = Annotated[str, AfterValidator(beside_settings)]
+def _postgresql_without_password(uri: str) -> str:
+    if not uri.startswith("jdbc:postgresql://") or "password" in uri.lower() or "@" in uri:
+        raise ValueError(
+            "write it as jdbc:postgresql://HOST:5432/DATABASE, with the login in RELCASCADE_CATALOG_USER "
+            "and RELCASCADE_CATALOG_PASSWORD"
+        )
+    return uri
+
+
+CatalogUri = Annotated[str, AfterValidator(_postgresql_without_password)]
+Location = Annotated[str, AfterValidator(resolve_path)]
 Folder = Annotated[Location, AfterValidator(_local), Field(validate_default=True)]
 FolderOrUrl = Annotated[Location, AfterValidator(_plain_url), Field(validate_default=True)]
 Identifier = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$", max_length=64)]

@@ -1,12 +1,15 @@
 """A generated shop: its catalogue, ratings and search log. No person rated any of it."""
 
 import random
+import re
 from dataclasses import dataclass
 from datetime import date
 from itertools import product
 from pathlib import Path
 
 import pandas as pd
+
+from relcascade.errors import UserError
 
 DAYS = (date(2026, 1, 5), date(2026, 1, 6))
 
@@ -19,9 +22,17 @@ _DEPARTMENT_OF = {kind: department for department, kinds in _DEPARTMENTS.items()
 _COLOURS = ("red", "blue", "green", "black", "white", "grey")
 _STYLES = ("", "modern", "classic", "compact", "large", "cheap", "vintage", "sturdy", "simple", "elegant")
 _BRANDS = ("Alder", "Brill", "Corvo", "Dunmore", "Elkin")
-# How often a rater picks a neighbouring grade instead. It differs, so that some pairs are harder than others.
+# How often a generated rating is one grade off. It varies, so that some pairs are harder than others.
 _DISAGREEMENT = {"furniture": 0.02, "kitchen": 0.15, "clothing": 0.35}
 _RANKER_NOISE = {"keywords": 1.6, "learned": 0.8}
+_SAMPLE_SETTINGS = {
+    'table = "search.results"': 'path = "search_log.csv"',
+    'table = "search.products"': 'path = "products.csv"',
+    "# features": 'features = ["score"]',
+    "# ranker": 'ranker = "ranker"',
+    "# impressions": 'impressions = "impressions"',
+    '# slices = ."category': 'slices = ["department"]',
+}
 
 
 @dataclass(frozen=True)
@@ -55,7 +66,7 @@ def _catalogue() -> list[_Product]:
 
 
 def _candidates(query: _Query, catalogue: list[_Product], rng: random.Random, each: int) -> list[_Product]:
-    """`each` products of every grade."""
+    """Picks `each` products of every grade."""
     by_grade: list[list[_Product]] = [[] for _ in range(5)]
     for item in catalogue:
         by_grade[_true_grade(query, item)].append(item)
@@ -81,8 +92,8 @@ def _log(queries: list[_Query], catalogue: list[_Product], rng: random.Random) -
     return pd.DataFrame(rows, columns=["day", "ranker", "query", "position", "impressions", "score", "product_id"])
 
 
-def write_shop(folder: Path, rated_queries: int = 600, logged_queries: int = 120) -> None:
-    """Writes `products.parquet`, `search_log.parquet` and `labels.csv`. No logged query is rated."""
+def write_shop(folder: Path, rated_queries: int = 600, logged_queries: int = 120, as_csv: bool = False) -> None:
+    """Writes `labels.csv`, and `products` and `search_log` as Parquet or CSV. No logged query is rated."""
     rng = random.Random(0)
     catalogue = _catalogue()
     combinations = product(_STYLES, _COLOURS, _DEPARTMENT_OF)
@@ -96,5 +107,22 @@ def write_shop(folder: Path, rated_queries: int = 600, logged_queries: int = 120
     products = [(item.id, item.title, _DEPARTMENT_OF[item.kind]) for item in catalogue]
     folder.mkdir(parents=True, exist_ok=True)
     pd.DataFrame(ratings, columns=["query", "product_id", "title", "grade"]).to_csv(folder / "labels.csv", index=False)
-    pd.DataFrame(products, columns=["product_id", "title", "department"]).to_parquet(folder / "products.parquet")
-    _log(queries[-logged_queries:], catalogue, rng).to_parquet(folder / "search_log.parquet")
+    sources = {
+        "products": pd.DataFrame(products, columns=["product_id", "title", "department"]),
+        "search_log": _log(queries[-logged_queries:], catalogue, rng),
+    }
+    for name, rows in sources.items():
+        if as_csv:
+            rows.round(3).to_csv(folder / f"{name}.csv", index=False)
+        else:
+            rows.to_parquet(folder / f"{name}.parquet")
+
+
+def write_sample(folder: Path, settings: str) -> str:
+    """Writes a shop as CSV files, and returns the text of `relcascade init`'s settings, edited to read them."""
+    if taken := [name for name in ("labels.csv", "products.csv", "search_log.csv") if (folder / name).exists()]:
+        raise UserError(f"{folder / taken[0]} exists already. Give --sample a new folder.")
+    write_shop(folder, as_csv=True)
+    for line, edited in _SAMPLE_SETTINGS.items():
+        settings = re.sub(f"(?m)^{line}.*", edited, settings, count=1)
+    return settings

@@ -8,20 +8,19 @@ from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
 
+from relcascade.analysis.sql import print_query
 from relcascade.config.settings import FILE_NAME, load_settings
 from relcascade.demo.airflow import airflow, run_daily_dag
 from relcascade.demo.generate import DAYS, write_shop
-from relcascade.demo.rehearsal import speed_up_spark
 from relcascade.errors import UserError
-from relcascade.exchange.layouts import RatingFile
-from relcascade.exchange.ratings import read_ratings
-from relcascade.exchange.results import Format
-from relcascade.report.words import describe_release
-from relcascade.steps.calibrate import build_release
-from relcascade.steps.imports import import_ratings
-from relcascade.steps.query import print_query
-from relcascade.steps.releases import promote
-from relcascade.steps.train import train
+from relcascade.formats.rows import Format
+from relcascade.judgments.imports import import_ratings
+from relcascade.judgments.layouts import RatingFile
+from relcascade.judgments.ratings import read_ratings
+from relcascade.training.calibrate import build_release
+from relcascade.training.promote import promote
+from relcascade.training.summaries import describe_release
+from relcascade.training.train import train
 from relcascade.warehouse.store import open_warehouse
 
 log = logging.getLogger(__name__)
@@ -52,7 +51,6 @@ def run_demo(project: Path) -> None:
     path.write_bytes(text)
     write_shop(project / "data")
     settings = load_settings(path)
-    speed_up_spark(settings)
     with open_warehouse(settings) as warehouse:
         file = RatingFile(project / "data" / "labels.csv")
         import_ratings(warehouse, file, *read_ratings(file, settings, datetime.now(UTC)))

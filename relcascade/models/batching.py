@@ -1,4 +1,4 @@
-"""Which pairs run together, and on what device."""
+"""Groups pairs into batches, and chooses the device that runs them."""
 
 from __future__ import annotations
 
@@ -15,17 +15,14 @@ if TYPE_CHECKING:
 
 # A CPU is fastest while a batch's activations fit its cache; a GPU needs a large batch to be busy.
 BATCH_TOKENS = {"cpu": 1024, "cuda": 16384}
-# Attention sees each prompt whole and padded. This bounds its memory where prompts are nearly all prefix.
-_UNSHARED_BUDGETS = 4
-# More would save little padding, and would make a batch of pairs that are alike.
-_BATCHES_SORTED_TOGETHER = 20
+# Attention works on whole, padded prompts. This limit bounds its memory when prompts share nearly all their tokens.
+_MAX_PADDED_BUDGETS = 4
+# Training sorts this many batches by length at a time. More would save little padding, and make batches less random.
+_BATCHES_PER_SORT = 20
 
 
 def batches(lengths: np.ndarray, budget: int) -> Iterator[np.ndarray]:
-    """Row numbers, longest rows first, cut so that rows times padded length stays within the budget.
-
-    A row longer than the budget runs alone.
-    """
+    """Yields batches of row numbers, longest rows first. Each has at most `budget` tokens with padding, or one row."""
     order = np.argsort(-lengths, kind="stable")
     start = 0
     while start < len(order):
@@ -35,11 +32,11 @@ def batches(lengths: np.ndarray, budget: int) -> Iterator[np.ndarray]:
 
 
 def tree_batches(lengths: Sequence[int], shared: Sequence[int], budget: int) -> Iterator[slice]:
-    """Runs of prompts whose tokens stay within the budget, not counting those `shared` with the prompt before."""
+    """Cuts sorted prompts into batches of at most `budget` tokens. Tokens `shared` with the prompt before are free."""
     start = tokens = longest = 0
     for row, length in enumerate(lengths):
         tokens, longest = tokens + length - shared[row], max(longest, length)
-        if row > start and (tokens > budget or (row + 1 - start) * longest > _UNSHARED_BUDGETS * budget):
+        if row > start and (tokens > budget or (row + 1 - start) * longest > _MAX_PADDED_BUDGETS * budget):
             yield slice(start, row)
             start, tokens, longest = row, length, length
     if lengths:
@@ -47,21 +44,21 @@ def tree_batches(lengths: Sequence[int], shared: Sequence[int], budget: int) -> 
 
 
 def training_batches(lengths: np.ndarray, rows: np.ndarray, training: Training) -> list[np.ndarray]:
-    """Every epoch's batches of `rows`, in a seeded random order, each of rows of about one length."""
+    """Lists the batches of every epoch, in a seeded random order. The rows of a batch have similar lengths."""
     rng = np.random.default_rng(training.seed)
     size, plan = training.batch_size, []
     for epoch in range(math.ceil(training.epochs)):
         drawn = rng.permutation(rows)[: math.ceil(len(rows) * (training.epochs - epoch))]
-        pools = np.arange(len(drawn)) // (size * _BATCHES_SORTED_TOGETHER)
-        cut = np.split(drawn[np.lexsort((lengths[drawn], pools))], range(size, len(drawn), size))
-        plan += [cut[number] for number in rng.permutation(len(cut))]
+        groups = np.arange(len(drawn)) // (size * _BATCHES_PER_SORT)
+        epoch_batches = np.split(drawn[np.lexsort((lengths[drawn], groups))], range(size, len(drawn), size))
+        plan += [epoch_batches[number] for number in rng.permutation(len(epoch_batches))]
     return plan
 
 
 def choose_device(stage: str, needs_gpu: bool, assigned: Sequence[str], visible: int) -> str:
-    """For a GPU stage, the GPU that Spark assigned, or the first one outside a cluster.
+    """A GPU stage gets the GPU that Spark assigned to its task, or the first GPU outside a cluster.
 
-    Any other stage takes the CPU even in a job that holds GPUs, so that it is timed where a day runs it.
+    Any other stage gets the CPU even in a job that has GPUs, so that calibration times it where the daily run uses it.
     """
     if needs_gpu and not visible:
         raise UserError(

@@ -1,4 +1,4 @@
-"""Describing a fine-tuned model without loading it."""
+"""Describes a fine-tuned model, so that callers can check it without loading its weights."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,7 +27,7 @@ class StageModel:
 
 
 class Card(Section):
-    """What a model was trained to read and to say, stored beside its weights."""
+    """The input format, grade scale and settings that a model was trained with. It is stored beside the weights."""
 
     template: Template
     scale: Scale
@@ -36,8 +36,8 @@ class Card(Section):
     match_marks: bool
     base_model: str
     kept_layers: list[int]
-    fingerprint: str  # of the examples and the settings: equal fingerprints need no second training
-    distilled_from: str | None = None  # a fingerprint of the teacher's targets
+    fingerprint: str  # a hash of the examples and the settings; while it stays the same, training is skipped
+    distilled_from: str | None = None  # a hash of the teacher's labels
 
     def save(self, folder: Path) -> None:
         (folder / CARD_FILE).write_text(self.model_dump_json(indent=2), encoding="utf-8")

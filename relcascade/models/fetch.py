@@ -1,4 +1,4 @@
-"""Bringing a stage's weights from an object store to this host, once."""
+"""Downloads a stage's model from an object store to this host's cache, once."""
 
 import logging
 import shutil
@@ -16,14 +16,14 @@ def local_model(location: str, version: str, precision: Precision) -> Path:
     if not is_url(location):
         return Path(location)
     home = cache_folder() / version
-    folder, draft = home / location.rsplit("/", 1)[1], home / ".fetching"
+    folder, partial = home / location.rsplit("/", 1)[1], home / ".fetching"
     home.mkdir(parents=True, exist_ok=True)
-    with FileLock(home / ".lock"):  # The host's other workers wait, and then find it there.
+    with FileLock(home / ".lock"):  # The host's other workers wait here, and then find the model downloaded.
         if not folder.is_dir():
             logging.getLogger(__name__).info("Fetching %s", location)
-            shutil.rmtree(draft, ignore_errors=True)
-            Folder(draft).copy_from(Folder(location))
-            if model_version(draft, precision) != version:
-                raise UserError(f"{location} is not as it was built. Restore it, or run `relcascade calibrate`.")
-            draft.rename(folder)
+            shutil.rmtree(partial, ignore_errors=True)
+            Folder(partial).copy_from(Folder(location))
+            if model_version(partial, precision) != version:
+                raise UserError(f"{location} is not as it was built. Restore its files, or run `relcascade calibrate`.")
+            partial.rename(folder)
     return folder

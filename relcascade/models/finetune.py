@@ -1,6 +1,5 @@
-"""Fine-tuning one stage with the Hugging Face Trainer."""
+"""Fine-tunes one stage with the Hugging Face Trainer."""
 
-import hashlib
 import logging
 import os
 import shutil
@@ -21,6 +20,7 @@ from relcascade.config.stages import Stage
 from relcascade.errors import UserError
 from relcascade.models.batching import training_batches
 from relcascade.models.card import Card
+from relcascade.models.fingerprint import fingerprint, moved_with_project, recipe
 from relcascade.models.pretrained import load_trainable
 from relcascade.models.tokens import PairTokenizer
 
@@ -37,22 +37,27 @@ def finetune(
     examples: pd.DataFrame,
     folder: Path,
     processes: int | None = None,
-    taught: pd.DataFrame | None = None,
+    teacher_labels: pd.DataFrame | None = None,
 ) -> bool:
-    """Trains the stage into `folder`, with one process for each GPU. False if it was up to date.
+    """Trains the stage into `folder`, with one process for each GPU. Returns False if the model was up to date.
 
-    `examples` has `query`, `product_text` and `target`, a probability for each grade. An interrupted
-    training of the same examples and settings goes on from its last checkpoint.
-
-    To distil, give `taught`: the rows to train on in place of `examples`, with a teacher's targets.
+    `examples` has the columns `query`, `product_text` and `target`, which is a probability for each grade. To distil,
+    pass `teacher_labels` with the same columns, and the stage trains on those. An interrupted training resumes.
     """
-    card = _card(settings, stage, examples)
-    if taught is not None:
-        examples, card = taught, card.model_copy(update={"distilled_from": _fingerprint(taught)})
-    # A distilled model is up to date for plain training too, which must not undo it.
-    ignored = {"distilled_from"} if taught is None else None
-    if Card.exists(folder) and Card.load(folder).model_dump(exclude=ignored) == card.model_dump(exclude=ignored):
+    card = Card(
+        template=settings.template,
+        scale=settings.scale,
+        split=settings.labels.split,
+        max_length=stage.max_length,
+        match_marks=stage.match_marks,
+        base_model=stage.model,
+        kept_layers=stage.kept_layers,
+        fingerprint=fingerprint(examples, recipe(stage, settings.template)),
+        distilled_from=None if teacher_labels is None else fingerprint(teacher_labels),
+    )
+    if Card.exists(folder) and _is_up_to_date(folder, card, stage, examples):
         return False
+    examples = examples if teacher_labels is None else teacher_labels
     work = folder.with_name(f".{folder.name}-{card.fingerprint}-{card.distilled_from}")
     work.mkdir(parents=True, exist_ok=True)
     processes = processes or torch.cuda.device_count()
@@ -68,29 +73,19 @@ def finetune(
     return True
 
 
-def _fingerprint(examples: pd.DataFrame, recipe: str = "") -> str:
-    digest = hashlib.sha256(np.stack(examples["target"]).tobytes())
-    digest.update(pd.util.hash_pandas_object(examples[["query", "product_text"]], index=False).to_numpy())
-    digest.update(recipe.encode())
-    return digest.hexdigest()[:16]
-
-
-def _card(settings: Settings, stage: Stage, examples: pd.DataFrame) -> Card:
-    recipe = stage.model_dump_json(include={"model", "layers", "match_marks", "max_length", "lora", "training"})
-    return Card(
-        template=settings.template,
-        scale=settings.scale,
-        split=settings.labels.split,
-        max_length=stage.max_length,
-        match_marks=stage.match_marks,
-        base_model=stage.model,
-        kept_layers=stage.kept_layers,
-        fingerprint=_fingerprint(examples, recipe + settings.template.model_dump_json()),
-    )
+def _is_up_to_date(folder: Path, wanted: Card, stage: Stage, examples: pd.DataFrame) -> bool:
+    stored = Card.load(folder)
+    if moved_with_project(stored.base_model, stage.model, folder):
+        old_recipe = recipe(stage.model_copy(update={"model": stored.base_model}), wanted.template)
+        old_place = {"base_model": stored.base_model, "fingerprint": fingerprint(examples, old_recipe)}
+        wanted = wanted.model_copy(update=old_place)
+    # A distilled model also counts as up to date for a plain training, which would otherwise undo the distillation.
+    ignored = None if wanted.distilled_from else {"distilled_from"}
+    return stored.model_dump(exclude=ignored) == wanted.model_dump(exclude=ignored)
 
 
 def _train_in_group(rank: int, size: int, stage: Stage, card: Card, examples: pd.DataFrame, work: Path) -> None:
-    # The group meets through a file and talks over loopback, so nothing listens on the network.
+    # The processes find each other through a file and communicate over loopback, so nothing listens on the network.
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(size), LOCAL_WORLD_SIZE=str(size))
     os.environ.update(MASTER_ADDR="127.0.0.1", GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
     backend = "nccl" if torch.cuda.is_available() else "gloo"
@@ -100,7 +95,7 @@ def _train_in_group(rank: int, size: int, stage: Stage, card: Card, examples: pd
 
 
 def autocast_dtype(stage: Stage) -> torch.dtype:
-    """The half precision that this machine multiplies natively, or else float32."""
+    """The half-precision type that this machine supports natively, or float32 if it has none."""
     if not stage.training.mixed_precision:
         return torch.float32
     if torch.cuda.is_available():
@@ -124,8 +119,8 @@ def _train(stage: Stage, card: Card, examples: pd.DataFrame, work: Path) -> None
     trainer = Trainer(
         model,
         training_arguments(stage, work, dtype, lora=isinstance(model, PeftModel)),
-        # The Trainer's own grouping by length draws another order on resuming, so it is given whole batches.
-        train_dataset=training_batches(lengths, np.flatnonzero(lengths <= pairs.longest), stage.training),
+        # We pass whole batches, because the Trainer's own grouping by length changes its order after a resume.
+        train_dataset=training_batches(lengths, np.flatnonzero(lengths <= pairs.max_positions), stage.training),
         data_collator=collate,
         compute_loss_func=_cross_entropy,
         callbacks=[_Progress(stage.name)],
@@ -139,7 +134,7 @@ def _train(stage: Stage, card: Card, examples: pd.DataFrame, work: Path) -> None
         raise UserError(f"Training stage '{stage.name}' diverged to NaN. Lower its training.learning_rate.")
     if trainer.is_world_process_zero():
         model = trainer.accelerator.unwrap_model(model, keep_fp32_wrapper=False)
-        # Merged, the folder holds a plain model that needs neither PEFT nor the hub.
+        # With the LoRA adapters merged in, the saved model loads without PEFT and without the Hugging Face Hub.
         (model.merge_and_unload() if isinstance(model, PeftModel) else model).save_pretrained(work / "model")
         tokenizer.save_pretrained(work / "model")
         card.save(work / "model")
@@ -149,7 +144,7 @@ def training_arguments(stage: Stage, work: Path, dtype: torch.dtype, lora: bool)
     training = stage.training
     on_gpu = torch.cuda.is_available()
     checkpointing = on_gpu if training.gradient_checkpointing is None else training.gradient_checkpointing
-    # The argument's newer name is unknown to the oldest transformers that we support.
+    # We use the deprecated name, because the oldest transformers that we support lacks the new one.
     warnings.filterwarnings("ignore", "`gradient_checkpointing` is deprecated")
     return TrainingArguments(
         output_dir=str(work),
@@ -179,13 +174,13 @@ def _cross_entropy(outputs: Any, targets: torch.Tensor, **_: Any) -> torch.Tenso
 
 
 def _last_checkpoint(work: Path) -> str | None:
-    """The newest checkpoint that was written to its end."""
+    """The newest checkpoint that was written completely."""
     folders = [marker.parent for marker in work.glob(f"checkpoint-*/{_COMPLETE}")]
     return str(max(folders, key=lambda folder: int(folder.name.split("-")[1]))) if folders else None
 
 
 class _Progress(TrainerCallback):
-    """Shows a bar on standard error, and marks each finished checkpoint."""
+    """Shows a progress bar on standard error, and marks each checkpoint once it is completely written."""
 
     def __init__(self, name: str) -> None:
         self._name = name

@@ -1,6 +1,6 @@
-"""From tokens to logits: the plain forward pass, and the fast ones that give the same answer with less work.
+"""Computes logits from tokens, by the plain forward pass or by a fast one that gives the same logits with less work.
 
-A fast pass alters the loaded transformers model in place, and restates none of its architecture.
+A fast pass patches the loaded transformers model in place, so that we need not reimplement any architecture.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,7 +21,7 @@ _BERT_ATTENTION = "relcascade_bert"
 
 
 class Plain:
-    """Padded batches through the model as transformers runs it."""
+    """Runs padded batches through the unchanged transformers model."""
 
     def __init__(self, model: torch.nn.Module, pairs: PairTokenizer) -> None:
         self._model, self._pairs, self._device = model, pairs, model.device
@@ -35,22 +35,22 @@ class Plain:
     def _on_device(self, inputs: Mapping[str, torch.Tensor]) -> Mapping[str, torch.Tensor]:
         if self._device.type == "cpu":
             return inputs
-        # From pinned memory a copy does not wait for the GPU, so the next batch is built while this one runs.
+        # A copy from pinned memory does not wait for the GPU, so we can build the next batch while this one runs.
         return {name: tensor.pin_memory().to(self._device, non_blocking=True) for name, tensor in inputs.items()}
 
 
 class _PooledOnly(torch.nn.Module):
-    """Runs a tokenwise module for the tokens that the head will read. The others get zeros."""
+    """Runs a per-token module only on the pooled tokens, which the classification head reads. Other tokens get 0."""
 
     def __init__(self, module: torch.nn.Module) -> None:
         super().__init__()
         self._module = module
-        self.places: slice | torch.Tensor = slice(1)
+        self.positions: slice | torch.Tensor = slice(1)
 
     def forward(self, states: torch.Tensor) -> torch.Tensor:
-        pooled = self._module(states[:, self.places])
+        pooled = self._module(states[:, self.positions])
         result = pooled.new_zeros((*states.shape[:2], pooled.shape[2]))
-        result[:, self.places] = pooled
+        result[:, self.positions] = pooled
         return result
 
 
@@ -64,13 +64,13 @@ def _bert_attention(
     scaling: float,
     **_: object,
 ) -> tuple[torch.Tensor, None]:
-    asking = query[:, :, :1] if isinstance(module.query, _PooledOnly) else query
-    if query.is_cpu and query.dtype == torch.float32:  # For inputs this short, the fused kernel is the slower one.
-        weights = (asking * scaling) @ key.mT
-        mixed = (weights if mask is None else weights.masked_fill_(~mask, -torch.inf)).softmax(-1) @ value
+    needed = query[:, :, :1] if isinstance(module.query, _PooledOnly) else query
+    if query.is_cpu and query.dtype == torch.float32:  # On inputs this short, the fused kernel is slower.
+        weights = (needed * scaling) @ key.mT
+        output = (weights if mask is None else weights.masked_fill_(~mask, -torch.inf)).softmax(-1) @ value
     else:
-        mixed = torch.nn.functional.scaled_dot_product_attention(asking, key, value, mask, scale=scaling)
-    return mixed.expand_as(query).transpose(1, 2), None
+        output = torch.nn.functional.scaled_dot_product_attention(needed, key, value, mask, scale=scaling)
+    return output.expand_as(query).transpose(1, 2), None
 
 
 AttentionInterface.register(_BERT_ATTENTION, _bert_attention)
@@ -78,7 +78,7 @@ AttentionMaskInterface.register(_BERT_ATTENTION, AttentionMaskInterface()["sdpa"
 
 
 class FastEncoder(Plain):
-    """The last layer finishes only the first token."""
+    """Computes the last layer's output only for the first token, because the classification head reads no other."""
 
     def __init__(self, model: torch.nn.Module, pairs: PairTokenizer) -> None:
         super().__init__(model, pairs)
@@ -95,7 +95,7 @@ class FastEncoder(Plain):
 
     def logits(self, pairs: Sequence[Tokens]) -> torch.Tensor:
         inputs = self._pairs.pad(pairs)
-        if self._is_bert:  # Given a flat mask, transformers waits for the GPU to learn whether it hides anything.
+        if self._is_bert:  # With a 2-D mask, transformers would wait for the GPU to learn whether there is padding.
             mask = inputs.pop("attention_mask").bool()
             if not mask.all():
                 inputs["attention_mask"] = mask[:, None, None]
@@ -104,17 +104,17 @@ class FastEncoder(Plain):
 
 @torch.no_grad()
 def _fuse_norms(model: torch.nn.Module) -> None:
-    """transformers spells an RMS norm as eight passes over the states, and torch has it as one."""
+    """Replaces transformers' RMS norm, which makes eight passes over the states, with torch's, which makes one."""
     for name, norm in list(model.named_modules()):
         if type(norm).__name__.endswith("RMSNorm"):
             fused = torch.nn.RMSNorm(norm.weight.shape, model.config.rms_norm_eps)
-            # A large constant normalizes to ones. What comes out is the scale, however the model stores it.
+            # A large constant normalizes to ones, so the output is the norm's scale, however this model stores it.
             fused.weight.data = norm(torch.full_like(norm.weight, 1024))
             model.set_submodule(name, fused)
 
 
 class FastDecoder(Plain):
-    """A shared prefix is computed once, and the last layer finishes only each prompt's last token."""
+    """Computes a shared prompt prefix once, and the last layer's MLP only for the last token of each prompt."""
 
     def __init__(self, model: torch.nn.Module, pairs: PairTokenizer) -> None:
         super().__init__(model, pairs)
@@ -128,17 +128,17 @@ class FastDecoder(Plain):
         order = np.array(sorted(range(len(pairs)), key=lambda row: pairs[row].ids), dtype=int)
         prompts = [pairs[row].ids for row in order]
         lengths = [len(prompt) for prompt in prompts]
-        return (order[cut] for cut in tree_batches(lengths, prefixes.shared_lengths(prompts), budget))
+        return (order[batch] for batch in tree_batches(lengths, prefixes.shared_lengths(prompts), budget))
 
     def logits(self, pairs: Sequence[Tokens]) -> torch.Tensor:
-        tree = prefixes.Tree(**self._on_device(prefixes.grow_tree([pair.ids for pair in pairs])))
-        self._last.places = tree.ends
+        tree = prefixes.Tree(**self._on_device(prefixes.build_prefix_tree([pair.ids for pair in pairs])))
+        self._last.positions = tree.ends
         states = self._model.base_model(tree.ids[None], position_ids=tree.positions[None], use_cache=False, tree=tree)
         return self._model.score(states.last_hidden_state[0, tree.ends])
 
 
 def fast_pass(config: object) -> type[Plain] | None:
-    """None for an architecture that no fast pass serves."""
+    """The fast pass for this architecture, or None if it has none."""
     kind = getattr(config, "model_type", None)
     if kind in FAST_DECODERS and not getattr(config, "sliding_window", None):
         return FastDecoder

@@ -1,4 +1,4 @@
-"""Faster matrix products for scoring on a CPU, put in the place of a model's own linear layers."""
+"""Replacements for a model's linear layers that score faster on a CPU."""
 
 from collections.abc import Callable
 
@@ -6,24 +6,24 @@ import torch
 
 
 class PackedLinear(torch.nn.Module):
-    """The same product through oneDNN, on weights that are laid out for it once.
+    """A linear layer that runs through oneDNN, with its weights converted to oneDNN's layout once.
 
-    torch's own choice for float32, MKL, leaves half of an AMD core's vector width unused.
+    For float32, torch would use MKL, which leaves half of an AMD core's vector width unused.
     """
 
     def __init__(self, linear: torch.nn.Linear) -> None:
         super().__init__()
         self._weight = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach(), 1024)
         self._bias = linear.bias
-        self.then_gelu = False
+        self.fuse_gelu = False
 
     def forward(self, rows: torch.Tensor) -> torch.Tensor:
-        after, variant = ("gelu", "none") if self.then_gelu else ("none", "")
-        return torch.ops.mkldnn._linear_pointwise(rows, self._weight, self._bias, after, [], variant)
+        activation, variant = ("gelu", "none") if self.fuse_gelu else ("none", "")
+        return torch.ops.mkldnn._linear_pointwise(rows, self._weight, self._bias, activation, [], variant)
 
 
 class Int8Linear(torch.nn.Module):
-    """Each token has a scale of its own, so a pair's score does not depend on its batch."""
+    """An int8 linear layer. Each token is quantized with its own scale, so a score does not depend on its batch."""
 
     def __init__(self, linear: torch.nn.Linear) -> None:
         super().__init__()
@@ -32,8 +32,8 @@ class Int8Linear(torch.nn.Module):
         self._bias = torch.zeros(()) if linear.bias is None else linear.bias
 
     def forward(self, rows: torch.Tensor) -> torch.Tensor:
-        whole, scales = _to_int8(rows.flatten(end_dim=-2))
-        product = torch._int_mm(whole, self._weight.T).float().mul_(self._scales)
+        quantized, scales = _to_int8(rows.flatten(end_dim=-2))
+        product = torch._int_mm(quantized, self._weight.T).float().mul_(self._scales)
         return torch.addcmul(self._bias, product, scales, out=product).unflatten(0, rows.shape[:-1])
 
 
@@ -48,7 +48,7 @@ def replace_linears(root: torch.nn.Module, kind: Callable[[torch.nn.Linear], tor
 
 
 def pack_linears(model: torch.nn.Module) -> None:
-    """Does nothing where oneDNN lacks the device or the precision."""
+    """Switches the model to `PackedLinear`, if oneDNN supports its device and precision."""
     if model.device.type != "cpu" or not torch.backends.mkldnn.is_available():
         return
     if model.dtype == torch.float32 or (model.dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()):
@@ -56,4 +56,4 @@ def pack_linears(model: torch.nn.Module) -> None:
     for module in list(model.modules()):
         packed = hasattr(module, "intermediate_act_fn") and isinstance(module.dense, PackedLinear)
         if packed and model.config.hidden_act == "gelu":
-            module.dense.then_gelu, module.intermediate_act_fn = True, torch.nn.Identity()
+            module.dense.fuse_gelu, module.intermediate_act_fn = True, torch.nn.Identity()

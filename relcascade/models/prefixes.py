@@ -1,7 +1,7 @@
-"""Running a decoder on a batch's tree of prefixes, so that what prompts share is computed once.
+"""Runs a decoder on the prefix tree (trie) of a batch's prompts, so that it computes each shared prefix once.
 
-The model gets one long row with a token for each node of the tree, and no padding. Only attention needs the prompts
-themselves: it gathers them from the row, and puts its results back.
+The model gets one long, unpadded sequence with a token for each node of the tree. Only attention needs whole prompts,
+so it gathers them from that sequence, and scatters its results back.
 """
 
 from collections.abc import Sequence
@@ -17,15 +17,15 @@ ATTENTION = "relcascade_prefix_tree"
 
 @dataclass(frozen=True)
 class Tree:
-    ids: torch.Tensor  # of each node
-    positions: torch.Tensor  # of each node, in its prompts
-    paths: torch.Tensor  # (prompts, longest): the nodes of each prompt; node 0 past its end
-    owners: torch.Tensor  # for each node, its first place in the flattened `paths`
+    ids: torch.Tensor  # each node's token id
+    positions: torch.Tensor  # each node's position in the prompts that contain it
+    paths: torch.Tensor  # (prompts, longest prompt): the nodes of each prompt, padded with node 0
+    first_uses: torch.Tensor  # each node's first index in the flattened `paths`
     ends: torch.Tensor  # each prompt's last node
 
 
 def shared_lengths(prompts: Sequence[list[int]]) -> list[int]:
-    """How many first tokens each prompt has in common with the one before it."""
+    """Counts the leading tokens that each prompt shares with the prompt before it."""
     shared = []
     for before, prompt in zip([[], *prompts], prompts, strict=False):
         differences = (place for place, (a, b) in enumerate(zip(before, prompt, strict=False)) if a != b)
@@ -33,22 +33,22 @@ def shared_lengths(prompts: Sequence[list[int]]) -> list[int]:
     return shared
 
 
-def grow_tree(prompts: Sequence[list[int]]) -> dict[str, torch.Tensor]:
-    """The fields of a `Tree`. Sorted prompts share most."""
+def build_prefix_tree(prompts: Sequence[list[int]]) -> dict[str, torch.Tensor]:
+    """Returns the fields of a `Tree`. Sort the prompts first, because only neighbours can share a prefix."""
     lengths, shared = np.array([len(prompt) for prompt in prompts]), np.array(shared_lengths(prompts))
     places = np.arange(lengths.max())
-    inside = places < lengths[:, None]
-    new = inside & (places >= shared[:, None])
-    owners = np.flatnonzero(new)
+    in_prompt = places < lengths[:, None]
+    new = in_prompt & (places >= shared[:, None])
+    first_uses = np.flatnonzero(new)
     paths = np.zeros(new.shape, dtype=np.int64)
-    paths[new] = np.arange(len(owners))
-    # Node numbers rise from prompt to prompt, so the largest so far is that of the prompt which is shared with.
-    paths = np.maximum.accumulate(paths) * inside
+    paths[new] = np.arange(len(first_uses))
+    # Node numbers rise from prompt to prompt, so a running maximum fills in the nodes of each shared prefix.
+    paths = np.maximum.accumulate(paths) * in_prompt
     fields = {
-        "ids": np.concatenate(prompts)[new[inside]],
-        "positions": owners % len(places),
+        "ids": np.concatenate(prompts)[new[in_prompt]],
+        "positions": first_uses % len(places),
         "paths": paths,
-        "owners": owners,
+        "first_uses": first_uses,
         "ends": paths[np.arange(len(prompts)), lengths - 1],
     }
     return {name: torch.from_numpy(array) for name, array in fields.items()}
@@ -69,11 +69,11 @@ def _attend(
         gathered = states[0].transpose(0, 1).index_select(0, tree.paths.flatten())
         return gathered.unflatten(0, tree.paths.shape).transpose(1, 2)
 
-    # Causal attention never looks at the filler past a prompt's end, so it needs no mask and can be fused.
-    mixed = torch.nn.functional.scaled_dot_product_attention(
+    # Causal attention never reads the padding after a prompt, so it needs no mask and can use the fused kernel.
+    output = torch.nn.functional.scaled_dot_product_attention(
         *map(by_prompt, (query, key, value)), is_causal=True, scale=scaling, enable_gqa=True
     )
-    return mixed.transpose(1, 2).flatten(0, 1).index_select(0, tree.owners)[None], None
+    return output.transpose(1, 2).flatten(0, 1).index_select(0, tree.first_uses)[None], None
 
 
 AttentionInterface.register(ATTENTION, _attend)

@@ -1,16 +1,20 @@
-"""A pretrained model, given a classification head and made ready for fine-tuning."""
+"""Loads a pretrained model with a new classification head, to fine-tune it or to measure it as a baseline."""
 
+from collections.abc import Sequence
+
+import numpy as np
 import torch
 import transformers
 from peft import LoraConfig, get_peft_model
 from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer, PretrainedConfig
 
+from relcascade.config.settings import Settings
 from relcascade.config.stages import Stage
 from relcascade.errors import UserError
-from relcascade.models.marks import add_mark_embeddings
-from relcascade.models.scorer import quiet_transformers
+from relcascade.models.batching import BATCH_TOKENS, batches, choose_device
+from relcascade.models.scorer import float_type, quiet_transformers
 from relcascade.models.shortcuts import skip_unread_work
-from relcascade.models.tokens import is_decoder
+from relcascade.models.tokens import PairTokenizer, is_decoder
 from relcascade.scale import Scale
 
 ModelAndTokenizer = tuple[torch.nn.Module, transformers.PreTrainedTokenizerBase]
@@ -29,8 +33,8 @@ def base_config(stage: Stage) -> PretrainedConfig:
     return config
 
 
-def load_pretrained(stage: Stage, scale: Scale, dtype: torch.dtype) -> ModelAndTokenizer:
-    """The stage's kept layers under a new head."""
+def _load_pretrained(stage: Stage, scale: Scale, dtype: torch.dtype) -> ModelAndTokenizer:
+    """Loads the layers that the stage asks for, under a new head with one output for each grade."""
     quiet_transformers()
     config = base_config(stage)
     config.id2label = dict(enumerate(scale.names))
@@ -47,7 +51,7 @@ def load_pretrained(stage: Stage, scale: Scale, dtype: torch.dtype) -> ModelAndT
             stage.model,
             config=config,
             ignore_mismatched_sizes=True,
-            # On a CPU, fused attention's backward pass is the slower one for inputs this short.
+            # On a CPU, the backward pass of fused attention is slower for inputs this short.
             attn_implementation=None if torch.cuda.is_available() else "eager",
             dtype=dtype,
         )
@@ -72,11 +76,11 @@ def _keep_layers(model: torch.nn.Module, stage: Stage) -> None:
 
 
 def load_trainable(stage: Stage, scale: Scale, frozen_dtype: torch.dtype) -> ModelAndTokenizer:
-    """An encoder with every weight trainable, or a decoder with LoRA adapters and a trainable head."""
+    """Loads an encoder with every weight trainable, or a decoder with LoRA adapters and a trainable head."""
     decoder = is_decoder(base_config(stage))
-    model, tokenizer = load_pretrained(stage, scale, frozen_dtype if decoder else torch.float32)
+    model, tokenizer = _load_pretrained(stage, scale, frozen_dtype if decoder else torch.float32)
     if stage.match_marks:
-        add_mark_embeddings(model, stage)
+        _add_match_embeddings(model, stage)
     if not decoder:
         skip_unread_work(model)
         return model, tokenizer
@@ -92,6 +96,39 @@ def load_trainable(stage: Stage, scale: Scale, frozen_dtype: torch.dtype) -> Mod
         if parameter.requires_grad:  # Half-precision master weights would round small updates away.
             parameter.data = parameter.data.float()
     return model, tokenizer
+
+
+def _add_match_embeddings(model: torch.nn.Module, stage: Stage) -> None:
+    """Adds segment embeddings for match marks. They start as the plain ones, shifted in one random direction."""
+    embeddings = getattr(model.base_model, "embeddings", None)
+    segments = getattr(embeddings, "token_type_embeddings", None)
+    if embeddings is None or segments is None or segments.num_embeddings != 2:
+        raise UserError(
+            f"Stage '{stage.name}' sets match_marks, which needs an encoder with two segment embeddings, "
+            f"such as BERT, MiniLM or ELECTRA. Remove it for {stage.model}."
+        )
+    plain = segments.weight.detach()
+    shift = torch.randn(plain.shape[1]) * model.get_input_embeddings().weight.detach().std() / 2
+    marked = torch.cat([plain, plain + 0.7 * shift, plain + shift])
+    embeddings.token_type_embeddings = torch.nn.Embedding.from_pretrained(marked, freeze=False)
+    model.config.type_vocab_size = len(marked)
+
+
+@torch.inference_mode()
+def untuned_features(settings: Settings, stage: Stage, queries: Sequence[str], products: Sequence[str]) -> np.ndarray:
+    """Each pair's pooled hidden state before fine-tuning. `relcascade evaluate` fits a baseline classifier on them."""
+    device = torch.device(choose_device(stage.name, bool(stage.spark.gpus), (), torch.cuda.device_count()))
+    model, tokenizer = _load_pretrained(stage, settings.scale, float_type(stage.scoring_precision))
+    body = model.base_model.to(device).eval()
+    pairs = PairTokenizer(tokenizer, model.config, settings.template.prompt, stage.max_length)
+    encoded = pairs.encode(queries, products)
+    lengths = np.array([len(tokens.ids) for tokens in encoded])
+    features = np.zeros((len(encoded), model.config.hidden_size), dtype=np.float32)
+    for rows in batches(lengths, BATCH_TOKENS[device.type]):
+        inputs = {name: tensor.to(device) for name, tensor in pairs.pad([encoded[row] for row in rows]).items()}
+        pooled = lengths[rows] - 1 if is_decoder(model.config) else 0
+        features[rows] = body(**inputs).last_hidden_state[np.arange(len(rows)), pooled].float().cpu().numpy()
+    return features
 
 
 def _unloadable(stage: Stage, error: Exception) -> UserError:

@@ -1,4 +1,4 @@
-"""The one scoring path: Spark's UDFs, calibration and `relcascade label` all call it."""
+"""Scores pairs with one stage's model. Spark's UDFs, calibration and `relcascade label` all use this scorer."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -29,28 +29,25 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-# Pairs that share a query, the start of a title, or nothing, in lengths that need padding.
-_SAMPLE = [
+# A fast pass is checked on these pairs. They share a query, the start of a title or nothing, and they need padding.
+_CHECK_PAIRS = [
     ("red sofa", "large red sofa, modern"),
     ("red sofa", "large blue desk " * 12),
     ("kettle", "simple kettle repair kit"),
 ]
-# How far rounding alone may move a logit, as a share of the largest.
-_ROUNDING = {"float32": 1e-3, "float16": 0.03, "bfloat16": 0.1, "int8": 0.1}
-# Past this the fault is the model's or the device's, and the task should fail and be tried again.
-_FAILURES_IN_A_ROW = 100
-_MORE_MEMORY = "Give it a larger GPU, or a whole one with spark.gpus = 1."
+# Rounding alone may move a logit by this share of the largest logit.
+_TOLERANCE = {"float32": 1e-3, "float16": 0.03, "bfloat16": 0.1, "int8": 0.1}
+# More failures than this point to a broken model or device, not to bad pairs, so the task fails and is retried.
+_MAX_FAILURES_IN_A_ROW = 100
+_MEMORY_ADVICE = "Give it a larger GPU, or a whole one with spark.gpus = 1."
+# cuDNN's attention builds a plan for each new input shape, and nearly every batch has a new shape.
+_without_cudnn_attention = sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
 
 
 def quiet_transformers() -> None:
-    """A new head is intended, so the report about it is noise, as is a bar for each load."""
+    """Hides the progress bar of each load, and the warning about a new head, which we add on purpose."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-
-
-def any_shape_attention() -> Any:
-    """A context or decorator. cuDNN's attention makes a plan for each new shape, and nearly every batch has one."""
-    return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
 
 
 def float_type(precision: Precision) -> torch.dtype:
@@ -64,13 +61,13 @@ class Scores:
 
 
 class Scorer:
-    """Takes the fast pass only if, on this machine and these weights, it repeats the plain one on sample pairs."""
+    """Uses a fast forward pass only if it matches the plain one on a few pairs, with this machine and these weights."""
 
     def __init__(
         self, folder: Path, precision: Precision = "float32", device: str = "cpu", batch_tokens: int | None = None
     ) -> None:
         quiet_transformers()
-        card = json.loads((folder / CARD_FILE).read_bytes())  # Not through `Card`: a bare GPU host has no pydantic.
+        card = json.loads((folder / CARD_FILE).read_bytes())  # `Card` needs pydantic, which a GPU host may lack.
         self._name, self._device = folder.name, device
         self.budget = batch_tokens or BATCH_TOKENS[torch.device(device).type]
         model = _load(folder, precision, device)
@@ -82,44 +79,44 @@ class Scorer:
         self.forward = Plain(model, self.pairs)
         if fast := fast_pass(model.config):
             try:
-                self.forward = self._checked(fast, model, _ROUNDING[precision])
+                self.forward = self._verified_fast_pass(fast, model, _TOLERANCE[precision])
                 return
-            except Exception as error:  # The fast passes lean on details that another torch or transformers may change.
-                log.warning("Stage %s takes the plain forward pass, since the fast one failed: %s", self._name, error)
-            del self.forward, model  # Two copies may not fit a GPU.
+            except Exception as error:  # Fast passes rely on internals that a new torch or transformers may change.
+                log.warning("Stage %s uses the plain forward pass, because the fast one failed: %s", self._name, error)
+            del self.forward, model  # We free the patched model first, because two copies may not fit on the GPU.
             self.forward = Plain(_load(folder, precision, device), self.pairs)
 
     @torch.inference_mode()
-    @any_shape_attention()
-    def _checked(self, fast: type[Plain], model: torch.nn.Module, rounding: float) -> Plain:
-        sample = self.pairs.encode(*zip(*_SAMPLE, strict=True))
+    @_without_cudnn_attention
+    def _verified_fast_pass(self, fast: type[Plain], model: torch.nn.Module, tolerance: float) -> Plain:
+        sample = self.pairs.encode(*zip(*_CHECK_PAIRS, strict=True))
         expected = self.forward.logits(sample).float()
         forward = fast(model, self.pairs)
-        allowed = rounding * max(1, expected.nan_to_num().abs().max().item())
+        allowed = tolerance * max(1, expected.nan_to_num().abs().max().item())
         torch.testing.assert_close(forward.logits(sample).float(), expected, rtol=0, atol=allowed, equal_nan=True)
         return forward
 
     @torch.inference_mode()
-    @any_shape_attention()
+    @_without_cudnn_attention
     def score(
         self, queries: Sequence[str], products: Sequence[str], progress: Callable[[int], object] = lambda pairs: None
     ) -> Scores:
         """Takes normalized queries and filled product templates, as `models.text` makes them."""
         encoded = self.pairs.encode(queries, products)
         probabilities = np.full((len(encoded), self._grades), np.nan, dtype=np.float32)
-        if fitting := [row for row, tokens in enumerate(encoded) if len(tokens.ids) <= self.pairs.longest]:
+        if scorable := [row for row, tokens in enumerate(encoded) if len(tokens.ids) <= self.pairs.max_positions]:
             rows, outputs = [], []
-            for batch, output in self._batch_logits(encoded, np.array(fitting)):
+            for batch, output in self._batch_logits(encoded, np.array(scorable)):
                 rows.append(batch)
                 outputs.append(output)
                 progress(len(batch))
-            logits = torch.cat(outputs).cpu()  # The only wait for the GPU.
+            logits = torch.cat(outputs).cpu()  # This is the only place where we wait for the GPU.
             logits[~logits.isfinite().all(dim=1)] = torch.nan
             probabilities[np.concatenate(rows)] = logits.softmax(dim=1).numpy()
         return Scores(probabilities, np.array([tokens.truncated for tokens in encoded], dtype=bool))
 
     def _batch_logits(self, encoded: list[Tokens], rows: np.ndarray) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
-        """When memory runs out, this and all later batches are halved. A pair that makes the model raise gets NaN."""
+        """Halves the batch size when memory runs out. Bisects a batch that raises, and gives the bad pair NaN."""
 
         def plan(rows: np.ndarray) -> deque[np.ndarray]:
             return deque(rows[batch] for batch in self.forward.batches([encoded[row] for row in rows], self.budget))
@@ -132,19 +129,19 @@ class Scorer:
             except torch.OutOfMemoryError as error:
                 if len(batch) == 1:
                     fault = f"Stage '{self._name}' runs out of GPU memory on a single pair."
-                    raise UserError(f"{fault} {_MORE_MEMORY}") from error
+                    raise UserError(f"{fault} {_MEMORY_ADVICE}") from error
                 self.budget = min(self.budget, sum(len(tokens.ids) for tokens in batch)) // 2
-                log.warning("Stage %s ran out of memory, and goes on in batches of %d tokens", self._name, self.budget)
+                log.warning("Stage %s ran out of memory, and now uses batches of %d tokens", self._name, self.budget)
                 waiting = plan(np.concatenate(waiting))
             except (RuntimeError, IndexError, ValueError) as error:
-                suspects = waiting.popleft()
-                if len(suspects) > 1:
-                    waiting.extendleft(np.array_split(suspects, 2))
+                failed = waiting.popleft()
+                if len(failed) > 1:
+                    waiting.extendleft(np.array_split(failed, 2))
                     continue
-                if (failures := failures + 1) > _FAILURES_IN_A_ROW:
+                if (failures := failures + 1) > _MAX_FAILURES_IN_A_ROW:
                     raise
                 log.warning("Stage %s can't score a pair: %r", self._name, error)
-                yield suspects, torch.full((1, self._grades), torch.nan, device=self._device)
+                yield failed, torch.full((1, self._grades), torch.nan, device=self._device)
             else:
                 failures = 0
                 yield waiting.popleft(), logits.float()
@@ -156,7 +153,7 @@ def _load(folder: Path, precision: Precision, device: str) -> torch.nn.Module:
             folder, dtype=float_type(precision), device_map=device
         )
     except torch.OutOfMemoryError as error:
-        raise UserError(f"Stage '{folder.name}' does not fit the GPU's free memory. {_MORE_MEMORY}") from error
+        raise UserError(f"Stage '{folder.name}' does not fit the GPU's free memory. {_MEMORY_ADVICE}") from error
     if precision == "int8":
         replace_linears(model.base_model, Int8Linear)
     return model.eval()
@@ -166,7 +163,7 @@ _resident: dict[tuple[object, ...], Scorer] = {}
 
 
 def resident_scorer(model: StageModel, gpus: Sequence[str] = ()) -> Scorer:
-    """The process's scorer, loaded once. Asking for another frees the last, so one model holds the GPU."""
+    """Loads a scorer once in each process. Loading another frees the one before, so only one model is on the GPU."""
     resources = model.stage.spark
     device = choose_device(model.stage.name, bool(resources.gpus), gpus, torch.cuda.device_count())
     key = (model.version, device, resources.batch_tokens)

@@ -1,4 +1,4 @@
-"""Work that an encoder can leave out, in training and in scoring, with the same logits and gradients."""
+"""Skips the parts of an encoder's work that affect neither its logits nor its gradients, in training and scoring."""
 
 from typing import Any
 
@@ -18,18 +18,18 @@ def skip_unread_work(model: torch.nn.Module) -> None:
 
 
 def _first_token_only(_: torch.nn.Module, states: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
-    """After the last attention, the head reads no other token."""
+    """Drops all tokens but the first after the last attention, because the classification head reads no other."""
     return tuple(each[:, :1] for each in states)
 
 
 def _near_positions_only(
     attention: torch.nn.Module, states: tuple[torch.Tensor, ...], options: dict[str, Any]
 ) -> tuple[tuple[torch.Tensor, ...], dict[str, Any]]:
-    """DeBERTa-v3 scores each token against 512 distances, of which a short pair has a tenth."""
+    """Drops the relative positions that a batch can't have. DeBERTa-v3 scores 512, and a short pair uses a tenth."""
     distances = options["rel_embeddings"]
-    known = len(distances) // 2
-    span = -(-states[0].shape[1] // 4) * 4  # A GPU's fastest products need rows in eights.
-    if span > known // 2:  # From there on, distances share buckets.
-        span = known
+    full_span = len(distances) // 2
+    span = -(-states[0].shape[1] // 4) * 4  # Rounded up, because a GPU is fastest on multiples of 8 rows (2 * span).
+    if span > full_span // 2:  # Distances this long share buckets, so we keep them all.
+        span = full_span
     attention.pos_ebd_size = span
-    return states, options | {"rel_embeddings": distances[known - span : known + span]}
+    return states, options | {"rel_embeddings": distances[full_span - span : full_span + span]}

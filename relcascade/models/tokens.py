@@ -1,24 +1,26 @@
-"""Pairs as token ids. Training and scoring both come through here."""
+"""Turns (query, product) pairs into token ids, in the same way for training and for scoring."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import torch
 from transformers import PretrainedConfig, PreTrainedTokenizerBase
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
-from relcascade.models.marks import Marker
 from relcascade.templates import template_parts
 
-# A long query is never cut, and still leaves this much of the product.
+# A query is never truncated. However long it is, the product still gets this many tokens.
 _MIN_PRODUCT_TOKENS = 16
-# Text past this many characters for each allowed token is dropped unread, to bound the tokenizer's work.
+# We drop the text beyond this many characters for each allowed token before tokenizing, to bound the tokenizer's work.
 _CHARACTERS_PER_TOKEN = 32
+# A match mark is added to a token's segment id, which is 0 in the query and 1 in the product.
+_PARTIAL_MATCH, _EXACT_MATCH = 2, 4
 
 
 def is_decoder(config: PretrainedConfig) -> bool:
-    # BERT and its kin can be run causally too, so the causal list alone does not tell.
+    # Encoders such as BERT are on the causal list too, so we also check that the model is not a masked one.
     kind = config.model_type
     return kind in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES and kind not in MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
@@ -28,14 +30,33 @@ class Tokens:
     ids: list[int]
     product_start: int
     truncated: bool
-    marks: list[int] | None  # to add to the segment ids
+    marks: list[int] | None  # each token's match mark
+
+
+class _MatchMarker:
+    """Marks the tokens that occur in both the query and the product. Marking takes microseconds, and a shallow encoder
+    would otherwise spend most of its layers on finding these matches."""
+
+    def __init__(self, tokenizer: PreTrainedTokenizerBase) -> None:
+        self._spelling = cache(lambda token: tokenizer.convert_ids_to_tokens(token).lstrip("#\u2581").lower())
+        self._stem = cache(lambda token: _stem(self._spelling(token)))
+
+    def marks(self, tokens: list[int], others: list[int]) -> list[int]:
+        """A match is exact if `others` has the same token, and partial if their text contains the token's stem."""
+        exact, text = set(others), "".join(map(self._spelling, others))
+        return [_EXACT_MATCH if token in exact else _PARTIAL_MATCH * (self._stem(token) in text) for token in tokens]
+
+
+def _stem(spelling: str) -> str:
+    """Drops up to three final letters, to ignore word endings. A very short token gets a stem that matches nothing."""
+    return spelling[: max(4, len(spelling) - 3)] if len(spelling) >= 3 else "\n"
 
 
 class PairTokenizer:
-    """Lays a pair out as `opening query middle product closing`.
+    """Lays a pair out as `opening query middle product closing`, where the frame is a prompt or special tokens.
 
-    The query and the product are tokenized apart, so only the product is ever shortened, and a
-    `[SEP]` or `<eos>` in either stays text.
+    It tokenizes the query and the product separately. So it truncates only the product, and it treats a `[SEP]` or
+    `<eos>` in either as plain text.
     """
 
     def __init__(
@@ -48,23 +69,20 @@ class PairTokenizer:
     ) -> None:
         self._tokenizer = tokenizer
         self._pad_id = config.pad_token_id
-        # Two spare positions, because RoBERTa's position ids start at 2.
-        self.longest: int = getattr(config, "max_position_embeddings", 1 << 20) - 2
-        self._max_length = min(max_length, self.longest)
-        self._marker = Marker(tokenizer) if match_marks else None
-        self._leads = ["", ""]
+        # We leave two positions spare, because RoBERTa's position ids start at 2.
+        self.max_positions: int = getattr(config, "max_position_embeddings", 1 << 20) - 2
+        self._max_length = min(max_length, self.max_positions)
+        self._marker = _MatchMarker(tokenizer) if match_marks else None
+        self._leading_spaces = ["", ""]
         self._has_segments = False
-        if is_decoder(config):
-            self._frame = self._prompt_frame(prompt)
-        else:
-            self._frame = self._pair_frame()
-        # Called directly, it skips offsets and masks, which take longer than the ids.
+        self._frame = self._prompt_frame(prompt) if is_decoder(config) else self._pair_frame()
+        # We call the backend directly to skip offsets and masks, which take longer to build than the ids.
         self._backend = tokenizer.backend_tokenizer
 
     def _prompt_frame(self, prompt: str) -> list[list[int]]:
         texts = [text for text, _ in template_parts(prompt)]
         # A space before a field belongs to the field's first token.
-        self._leads = [" " if text.endswith(" ") else "" for text in texts[:2]]
+        self._leading_spaces = [" " if text.endswith(" ") else "" for text in texts[:2]]
         pieces = [texts[0].removesuffix(" "), texts[1].removesuffix(" "), texts[2]]
         opening, middle, closing = self._tokenizer(pieces, add_special_tokens=False)["input_ids"]
         starts_with_bos = self._tokenizer("a")["input_ids"][0] == self._tokenizer.bos_token_id
@@ -82,21 +100,19 @@ class PairTokenizer:
                 place = sequence + 1
         return frame
 
-    def _ids(self, texts: Sequence[str], lead: str) -> list[list[int]]:
+    def _ids(self, texts: Sequence[str], leading_space: str) -> list[list[int]]:
         distinct = list(dict.fromkeys(texts))
         self._backend.encode_special_tokens = True
-        encoded = self._backend.encode_batch_fast([lead + text for text in distinct], add_special_tokens=False)
+        encoded = self._backend.encode_batch_fast([leading_space + text for text in distinct], add_special_tokens=False)
         ids = {text: encoding.ids for text, encoding in zip(distinct, encoded, strict=True)}
         return [ids[text] for text in texts]
 
     def encode(self, queries: Sequence[str], products: Sequence[str]) -> list[Tokens]:
-        """A result is longer than `longest` only if the query alone fills the model's positions."""
-        if not queries:
-            return []
+        """A result exceeds `max_positions` only if its query alone is too long for the model."""
         opening, middle, closing = self._frame
         characters = self._max_length * _CHARACTERS_PER_TOKEN
-        query_ids = self._ids(queries, self._leads[0])
-        product_ids = self._ids([product[:characters] for product in products], self._leads[1])
+        query_ids = self._ids(queries, self._leading_spaces[0])
+        product_ids = self._ids([product[:characters] for product in products], self._leading_spaces[1])
         pairs = []
         for query, product, text in zip(query_ids, product_ids, products, strict=True):
             head = opening + query + middle
@@ -113,10 +129,7 @@ class PairTokenizer:
         return opening + self._marker.marks(query, product) + middle + self._marker.marks(product, query) + closing
 
     def pad(self, pairs: Sequence[Tokens]) -> dict[str, torch.Tensor]:
-        """Model inputs, padded on the right.
-
-        A decoder pools its last token that is not padding, which is always the prompt's closing text.
-        """
+        """Pads on the right. A decoder's head reads the last token before the padding, which is the prompt's end."""
         lengths = np.array([len(pair.ids) for pair in pairs])
         positions = np.arange(lengths.max())
         mask = positions < lengths[:, None]

@@ -1,1 +1,1 @@
-"""Checks that stand between a run and its publication."""
+"""The data-quality checks that a run must pass before its day is published."""

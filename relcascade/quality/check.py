@@ -5,22 +5,22 @@ from dataclasses import dataclass
 
 from pyspark.sql import DataFrame
 
-from relcascade.config.running import Checks, Judgment
+from relcascade.config.running import Checks, ConfigurableCheck
 
-# The rows behind a failure. It is called only for one.
+# Returns some rows that show a failure. It is called only if the check fails.
 Sample = Callable[[], DataFrame] | None
 
 
 @dataclass(frozen=True)
 class Check:
-    """Without a `kind`, a failure means that the run is broken: it always stops, and nobody can accept it."""
+    """A check without a `kind` is an invariant: its failure always stops the run, and can't be accepted."""
 
     name: str
     value: float
     bound: float
     passed: bool
     advice: str
-    kind: Judgment | None = None
+    kind: ConfigurableCheck | None = None
     sample: Sample = None
 
 
@@ -29,12 +29,12 @@ def invariant(name: str, value: float, bound: float, advice: str, sample: Sample
 
 
 def at_most(
-    kind: Judgment, value: float, bounds: Checks, advice: str, sample: Sample = None, noise: float = 0
+    kind: ConfigurableCheck, value: float, bounds: Checks, advice: str, sample: Sample = None, noise: float = 0
 ) -> Check:
-    """Against the setting `max_KIND`, or against what chance alone could do if that is more."""
+    """Checks `value` against the setting `max_KIND`, or against `noise` if that is larger."""
     bound = float(max(getattr(bounds, f"max_{kind}"), noise))
     return Check(kind, float(value), bound, value <= bound, advice, kind, sample)
 
 
-def at_least(kind: Judgment, value: float, bound: float, advice: str, sample: Sample = None) -> Check:
+def at_least(kind: ConfigurableCheck, value: float, bound: float, advice: str, sample: Sample = None) -> Check:
     return Check(kind, float(value), float(bound), value >= bound, advice, kind, sample)

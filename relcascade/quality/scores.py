@@ -5,12 +5,12 @@ from pyspark.sql import DataFrame
 from relcascade.config.running import Checks
 from relcascade.quality.check import Check, invariant
 
-# So that one odd input can't stop a stage that few inputs reach.
+# A few failures are always allowed, so that one odd input can't stop a stage that few inputs reach.
 _ALWAYS_ALLOWED = 3
 
 
 def unscored_check(stage: str, inputs: int, answered: int, bounds: Checks, rows: DataFrame) -> Check:
-    """A broken model would otherwise send the whole day on to the costlier stages."""
+    """Stops a broken model, which would otherwise send the whole day on to the costlier stages."""
     advice = (
         f"The model gave no finite probabilities for {inputs - answered:,} of {inputs:,} inputs. If the stage's "
         "precision is float16, set it to bfloat16 or float32 and run `relcascade calibrate`."

@@ -1,4 +1,4 @@
-"""Checks against the clock."""
+"""Checks that the source, the run and the release's calibration are not late."""
 
 from datetime import datetime
 

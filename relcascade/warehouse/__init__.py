@@ -1,1 +1,1 @@
-"""The tables, the Spark session that reaches them, and the user's source tables."""
+"""The Spark session, the Iceberg catalog, and reading and committing relcascade's tables."""

@@ -4,7 +4,7 @@ from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
-from relcascade.warehouse.table import FORMAT_VERSION, Column, Table
+from relcascade.tables.table import FORMAT_VERSION, Column, Table
 
 VERSION_PROPERTY = "relcascade.format-version"
 _UPGRADE_ATTEMPTS = 3

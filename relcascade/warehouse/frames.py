@@ -1,4 +1,4 @@
-"""Running frames: kept for reuse, side by side, or streamed to the driver."""
+"""Helpers that run Spark DataFrames: persisting them, running them in parallel, and streaming their rows."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -8,29 +8,30 @@ from typing import Any
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
-Keep = Callable[[DataFrame], DataFrame]
+Persist = Callable[[DataFrame], DataFrame]
 Rows = list[dict[str, Any]]
 
 
 @contextmanager
-def persisting() -> Iterator[Keep]:
+def persisting() -> Iterator[Persist]:
     """Gives a function that persists a frame until the block ends."""
     with ExitStack() as stack:
 
-        def keep(frame: DataFrame) -> DataFrame:
+        def persist(frame: DataFrame) -> DataFrame:
             stack.callback(frame.unpersist)
             return frame.persist()
 
-        yield keep
+        yield persist
 
 
-def together(*actions: Callable[[], Any]) -> list[Any]:
-    """Runs independent actions at once. Planning and committing take one core, and most of a small day."""
+def run_in_parallel(*actions: Callable[[], Any]) -> list[Any]:
+    """Runs independent actions at once. On a small day most time goes to planning and committing, which use one
+    core."""
     with ThreadPoolExecutor(4) as pool:
         return list(pool.map(lambda action: action(), actions))
 
 
-def few_rows(frame: DataFrame) -> Rows:
+def collect_dicts(frame: DataFrame) -> Rows:
     return [row.asDict(recursive=True) for row in frame.collect()]
 
 
@@ -39,7 +40,7 @@ def count_by(frame: DataFrame, column: str) -> dict[Any, int]:
 
 
 def stream(frame: DataFrame) -> Iterator[pa.RecordBatch]:
-    """In the frame's order. The driver holds one partition at a time, and converts no single rows."""
+    """Yields the frame's rows in order, as Arrow batches. The driver holds one partition at a time."""
 
     def pack(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:

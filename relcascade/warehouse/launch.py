@@ -13,7 +13,6 @@ from pathlib import Path
 from relcascade.config.settings import Settings
 from relcascade.config.stages import Stage
 from relcascade.folders import is_url
-from relcascade.warehouse.java import one_machine_options
 
 CATALOG_LOGIN = {"user": "RELCASCADE_CATALOG_USER", "password": "RELCASCADE_CATALOG_PASSWORD"}
 _POSTGRESQL = "org.postgresql:postgresql:42.7.8"
@@ -31,32 +30,32 @@ def is_local(master: str) -> bool:
 
 
 def is_one_machine(master: str) -> bool:
-    """Also true of `local-cluster`, whose executors are processes of their own."""
+    """True for any local master, including `local-cluster`, whose executors are separate processes."""
     return master.startswith("local")
 
 
 @contextmanager
-def gpu_turn(master: str, stages: Sequence[Stage]) -> Iterator[None]:
+def gpu_lock(master: str, stages: Sequence[Stage]) -> Iterator[None]:
     """Without a cluster manager, jobs take the GPU in turns. Two models at once might not fit it."""
     if not (is_local(master) and any(stage.spark.gpus for stage in stages)):
         yield
         return
     from filelock import FileLock
 
-    time.sleep(0.2)  # A job that is waiting gets in before a backfill's next day.
+    time.sleep(0.2)  # This pause lets a waiting job take the lock before a backfill's next day does.
     with FileLock(Path(tempfile.gettempdir(), f"relcascade-gpu-{getpass.getuser()}.lock")):
         yield
 
 
 def launch_conf(settings: Settings, master: str, stages: Sequence[Stage] = ()) -> dict[str, str]:
-    """Properties for a job that scores `stages`. Only such a job asks for GPUs."""
+    """Returns the Spark properties of a job that scores `stages`. Only such a job asks for GPUs."""
     conf: dict[str, object] = {
         "spark.driver.memory": "2g",
-        "spark.ui.enabled": False,  # It would show users' queries on every interface, without a login.
+        "spark.ui.enabled": False,  # Spark's UI would show users' queries on every interface, without a login.
         "spark.ui.showConsoleProgress": False,
-        # It notes the Python line of every expression, which doubles the calls to the JVM.
+        # This feature records the Python line of every expression, which doubles the calls to the JVM.
         "spark.python.sql.dataFrameDebugging.enabled": False,
-        # A job has one session. Isolating it sends each class look-up of generated code to the driver.
+        # A job has only one session, and isolation would send every look-up of a generated class to the driver.
         "spark.sql.artifact.isolation.enabled": False,
     }
     if settings.spark.packages:
@@ -66,8 +65,9 @@ def launch_conf(settings: Settings, master: str, stages: Sequence[Stage] = ()) -
         conf |= {
             "spark.driver.host": "127.0.0.1",
             "spark.driver.bindAddress": "127.0.0.1",
-            "spark.driver.defaultJavaOptions": one_machine_options(),
-            "spark.sql.warehouse.dir": settings.storage.logs,  # Or Spark leaves a folder wherever it starts.
+            # Java's compiler competes with the models for cores, so it is kept to the code that runs most.
+            "spark.driver.defaultJavaOptions": "-XX:CompileThresholdScaling=10",
+            "spark.sql.warehouse.dir": settings.storage.logs,  # Otherwise Spark leaves a folder wherever it starts.
             "spark.pyspark.python": sys.executable,
         }
     gpus = max((stage.spark.gpus for stage in stages), default=0)
@@ -80,10 +80,10 @@ def launch_conf(settings: Settings, master: str, stages: Sequence[Stage] = ()) -
 
 
 def launch_environment(master: str) -> dict[str, str]:
-    """On one machine, workers run this very Python and nothing listens beyond loopback."""
+    """On one machine, makes workers use this Python, and keeps Spark listening on loopback only."""
     return {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"} if is_one_machine(master) else {}
 
 
 def spark_submit() -> str | None:
-    """The one installed with this Python comes first, so that its environment need not be active."""
+    """Finds `spark-submit`, preferring the one beside this Python, so that its environment need not be active."""
     return shutil.which("spark-submit", path=os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]))

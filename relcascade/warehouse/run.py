@@ -13,7 +13,7 @@ class Run:
 
 
 def run_id_at(moment: datetime) -> str:
-    """Sorts before the id of every run that starts later."""
+    """Returns a prefix that sorts before the id of every run that starts after `moment`."""
     return f"{moment.astimezone(UTC):%Y%m%dT%H%M%S%f}"
 
 

@@ -17,11 +17,11 @@ from relcascade.folders import is_url
 from relcascade.warehouse.java import require_java
 from relcascade.warehouse.launch import CATALOG_LOGIN, is_local, launch_conf, launch_environment
 
-_OWN_CATALOG = "relcascade"
+OWN_CATALOG = "relcascade"
 
 
 def start_spark(settings: Settings, stages: Sequence[Stage] = ()) -> SparkSession:
-    """A session for a command. The JVM's own output goes to a file in the logs folder."""
+    """Starts Spark for a command. The JVM's own output goes to a file in the logs folder."""
     require_java()
     builder = SparkSession.builder.appName("relcascade").master(settings.spark.master)
     os.environ.update(launch_environment(settings.spark.master))
@@ -59,20 +59,25 @@ def cause_of(error: Exception) -> str:
 
 def attach_catalog(spark: SparkSession, settings: Settings) -> str:
     """Sets the session's SQL properties and returns the name of the catalog that holds the tables."""
-    # Otherwise one timestamp column as pandas writes it makes a whole file unreadable.
-    conf = {"spark.sql.session.timeZone": settings.sources.time_zone, "spark.sql.legacy.parquet.nanosAsLong": "true"}
+    conf = {
+        "spark.sql.session.timeZone": settings.sources.time_zone,
+        # Otherwise one timestamp column as pandas writes it makes a whole file unreadable.
+        "spark.sql.legacy.parquet.nanosAsLong": "true",
+        # Otherwise Spark replaces ${name} in any SQL text, even inside a string literal.
+        "spark.sql.variable.substitute": "false",
+    }
     if is_local(spark.sparkContext.master or ""):
         conf["spark.sql.shuffle.partitions"] = str(4 * spark.sparkContext.defaultParallelism)
     if settings.storage.catalog is None:
         conf |= _own_catalog(settings.storage)
-    for key, name in settings.spark.secrets.items():  # Set here, they appear on no command line.
+    for key, name in settings.spark.secrets.items():  # Secrets are set here so that they appear on no command line.
         if name not in os.environ:
             raise UserError(f"spark.secrets takes {key} from the environment variable {name}. Set it.")
         conf[key] = os.environ[name]
     for key, value in conf.items():
         if key not in settings.spark.conf:
             spark.conf.set(key, value)
-    return settings.storage.catalog or _OWN_CATALOG
+    return settings.storage.catalog or OWN_CATALOG
 
 
 def _own_catalog(storage: Storage) -> dict[str, str]:
@@ -90,7 +95,7 @@ def _own_catalog(storage: Storage) -> dict[str, str]:
     else:
         file = Path(storage.warehouse, "catalog.db").as_uri()
         options["uri"] = f"jdbc:sqlite:{file}?journal_mode=WAL&busy_timeout=60000"
-    prefix = f"spark.sql.catalog.{_OWN_CATALOG}"
+    prefix = f"spark.sql.catalog.{OWN_CATALOG}"
     return {prefix: "org.apache.iceberg.spark.SparkCatalog"} | {
         f"{prefix}.{key}": each for key, each in options.items()
     }

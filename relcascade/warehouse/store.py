@@ -17,16 +17,17 @@ from pyspark.sql.types import StructType
 from relcascade.config.settings import Settings
 from relcascade.config.stages import Stage
 from relcascade.errors import UserError
+from relcascade.tables.history import HISTORY
+from relcascade.tables.published import PUBLISHED
+from relcascade.tables.table import FORMAT_VERSION, Table
+from relcascade.tables.working import RUNS, WORKING
+from relcascade.warehouse.catalog import require_own_tables
 from relcascade.warehouse.ddl import VERSION_PROPERTY, create, upgrade
-from relcascade.warehouse.lasting import LASTING
-from relcascade.warehouse.launch import gpu_turn
-from relcascade.warehouse.published import PUBLISHED
+from relcascade.warehouse.launch import gpu_lock
 from relcascade.warehouse.run import Run
 from relcascade.warehouse.session import attach_catalog, start_spark
-from relcascade.warehouse.table import FORMAT_VERSION, Table
-from relcascade.warehouse.working import RUNS, WORKING
 
-TABLES = (*PUBLISHED, *LASTING, *WORKING)
+TABLES = (*PUBLISHED, *HISTORY, *WORKING)
 
 _CONFLICT_ATTEMPTS = 5
 
@@ -44,6 +45,7 @@ class Warehouse:
         self._catalog = catalog = attach_catalog(spark, settings)
         if spark.conf.get(f"spark.sql.catalog.{catalog}", None) is None:
             raise UserError(f"Spark knows no catalog '{catalog}'. Set spark.sql.catalog.{catalog} in [spark.conf].")
+        require_own_tables(spark, settings.storage)
         self.namespace = f"`{catalog}`.`{settings.storage.namespace}`"
         self._opened: set[str] = set()
 
@@ -73,8 +75,7 @@ class Warehouse:
         return (self.read_frozen(table) if frozen else self.read(table)).where(_matching(where)).drop(*where)
 
     def read_frozen(self, table: Table) -> DataFrame:
-        """The table as it is now. Spark recomputes a persisted frame after a write to a table that it reads;
-        one built on this is left alone."""
+        """Reads the table's current snapshot. A frame that is built on it stays cached when the table is written to."""
         snapshot = self._snapshot(table)
         return self.rows(table, []) if snapshot is None else self._version(table, snapshot)
 
@@ -85,7 +86,7 @@ class Warehouse:
         return next((rows for rows in versions if not rows.isEmpty()), self.rows(table, []))
 
     def _version(self, table: Table, snapshot: int) -> DataFrame:
-        """A snapshot has the columns of its time, which may be those of an earlier format."""
+        """Reads one snapshot, adding null columns if it was written in an earlier format."""
         rows = self.spark.read.option("versionAsOf", snapshot).table(self.open(table))
         if missing := set(table.types) - set(rows.columns):
             return rows.withColumns({name: F.lit(None).cast(table.types[name]) for name in missing}).select(
@@ -97,7 +98,7 @@ class Warehouse:
         return self.spark.table(f"{self.open(table)}.{name}")
 
     def call(self, procedure: str, table: Table, arguments: str) -> list[Row]:
-        """One of Iceberg's."""
+        """Calls one of Iceberg's stored procedures on the table."""
         return self.spark.sql(
             f"CALL `{self._catalog}`.system.{procedure}(table => '{self.open(table)}', {arguments})"
         ).collect()
@@ -107,7 +108,7 @@ class Warehouse:
         return refs[0]["snapshot_id"] if refs else None
 
     def rows(self, table: Table, rows: Iterable[Mapping[str, object]]) -> DataFrame:
-        """A frame of a few rows from the driver, typed as the table's columns of the same names."""
+        """Makes a frame from a few rows on the driver, with the types of the table's columns of the same names."""
         rows = list(rows)
         names = list(rows[0]) if rows else list(table.types)
         schema = cast(StructType, StructType.fromDDL(", ".join(f"`{name}` {table.types[name]}" for name in names)))
@@ -118,15 +119,15 @@ class Warehouse:
         _conform(table, rows).writeTo(self.open(table)).append()
 
     def replace(self, table: Table, rows: DataFrame, **where: object) -> None:
-        """One commit, in which `rows` take the place of the partition `where` and get its values."""
+        """Replaces the partition `where` with `rows` in one commit. The rows get the partition's values."""
         _conform(table, rows, **where).writeTo(self.open(table)).overwrite(_matching(where))
 
     def delete(self, table: Table, column: str, values: DataFrame) -> None:
-        """One commit, which removes the rows whose `column` is among the `values`."""
+        """Removes the rows whose `column` is among the `values`, in one commit."""
         self.spark.sql(f"DELETE FROM {self.open(table)} WHERE {column} IN (SELECT {column} FROM {{v}})", v=values)
 
     def drop_partitions(self, table: Table, condition: Column) -> None:
-        """One commit. It fails, and changes nothing, unless the condition takes whole files."""
+        """Drops the matching partitions in one commit. It fails, changing nothing, unless they are whole files."""
         self.rows(table, []).writeTo(self.open(table)).overwrite(condition)
 
     def replace_run(self, table: Table, run: Run, rows: DataFrame, **where: object) -> None:
@@ -167,7 +168,7 @@ class Warehouse:
 @contextmanager
 def open_warehouse(settings: Settings, stages: Sequence[Stage] = ()) -> Iterator[Warehouse]:
     """Starts Spark for a command, with the resources of the stages that it will score."""
-    with gpu_turn(settings.spark.master, stages), start_spark(settings, stages) as spark:
+    with gpu_lock(settings.spark.master, stages), start_spark(settings, stages) as spark:
         yield Warehouse(spark, settings)
 
 

@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 from sklearn.isotonic import IsotonicRegression
 
 from relcascade.cascade.calibrators import softmax
-from relcascade.cascade.fitting import METHODS, fit_pool, global_isotonic, per_class_isotonic, temperature
+from relcascade.cascade.fitting import METHODS, fit_ensemble, global_isotonic, per_class_isotonic, temperature
 from tests.kit import generated_sample
 
-SAMPLE = generated_sample(2000, noise=(0,), costs=(1,), sharpness=(3,))
+SAMPLE = generated_sample(2000, noise=(0,), costs=(1,), overconfidence=(3,))
 OVERCONFIDENT, GRADES = SAMPLE.probabilities[:, 0], SAMPLE.grades
 
 
@@ -35,7 +35,7 @@ def test_isotonic_confidence_is_finite_and_monotone_however_few_the_labels(count
 
 
 @pytest.mark.parametrize("method", [name for name in METHODS if name != "none"])
-def test_each_method_removes_overconfidence_and_bears_a_few_labels(method):
+def test_each_method_removes_overconfidence_and_works_on_a_few_labels(method):
     confidence = METHODS[method](OVERCONFIDENT[:5000], GRADES[:5000])(OVERCONFIDENT[5000:])
     accuracy = (OVERCONFIDENT.argmax(axis=1) == GRADES)[5000:].mean()
     assert confidence.mean() == pytest.approx(accuracy, abs=0.02)
@@ -47,8 +47,8 @@ def test_the_planted_temperature_is_found():
     assert temperature(OVERCONFIDENT, GRADES).temperature == pytest.approx(3, rel=0.05)
 
 
-def test_a_pool_takes_a_bias_only_after_a_drift():
-    assert not any(fit_pool(SAMPLE.probabilities, GRADES).bias)
+def test_an_ensemble_takes_a_bias_only_after_a_drift():
+    assert not any(fit_ensemble(SAMPLE.probabilities, GRADES).bias)
     kept = (GRADES != 0) | (np.arange(len(GRADES)) % 3 == 0)
-    bias = fit_pool(SAMPLE.probabilities[kept], GRADES[kept]).bias
+    bias = fit_ensemble(SAMPLE.probabilities[kept], GRADES[kept]).bias
     assert bias[0] - np.mean(bias[1:]) == pytest.approx(-np.log(3), abs=0.15)

@@ -4,7 +4,7 @@ from sklearn.metrics import balanced_accuracy_score, cohen_kappa_score, confusio
 
 from relcascade.cascade.bounds import standard_error
 from relcascade.cascade.figures import Bootstrap
-from relcascade.cascade.folds import make_folds, stitch
+from relcascade.cascade.folds import concat_folds, make_folds
 from relcascade.cascade.study import Study
 from relcascade.config.data import Split
 from relcascade.config.stages import Routing
@@ -35,7 +35,7 @@ def test_no_query_serves_two_purposes_in_a_fold():
     for fold in folds:
         parts = [set(fold.fit.queries), set(fold.certify.queries), set(SAMPLE.queries[fold.unseen])]
         assert sum(map(len, parts)) == len(set.union(*parts)) == 600
-    np.testing.assert_array_equal(stitch(folds, [SAMPLE.grades[fold.unseen] for fold in folds]), SAMPLE.grades)
+    np.testing.assert_array_equal(concat_folds(folds, [SAMPLE.grades[fold.unseen] for fold in folds]), SAMPLE.grades)
 
 
 def test_the_study_is_consistent_with_itself():

@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from relcascade.cli.evaluate import evaluate
+from relcascade.cli.training import evaluate
 from relcascade.errors import UserError
+from relcascade.training.summaries import describe_study
 from tests.kit import generated_sample
 
 SAMPLE = generated_sample(100, noise=(1, 0.1), costs=(0.2, 1))
@@ -44,6 +45,10 @@ def test_tables_and_pictures_are_made(tmp_path, capsys):
     assert "device: phone" in capsys.readouterr().out
     for picture in ("reliability.png", "frontier.png"):
         assert (tmp_path / "out" / picture).read_bytes().startswith(b"\x89PNG")
+    study = json.loads((tmp_path / "out" / "evaluation.json").read_text())
+    header, _, *rows = describe_study(study | {"grade_names": list("12345")}).splitlines()[-7:]
+    assert header.split()[2:] == [row.split()[0] for row in rows] == list("12345")
+    assert sum(map(int, rows[-1].split()[1:])) == (SAMPLE.grades == 4).sum()
 
 
 def with_cell(column, value):

@@ -11,14 +11,18 @@ import pytest
 from relcascade.demo.airflow import airflow, run_daily_dag
 from relcascade.demo.generate import DAYS, write_shop
 from relcascade.errors import EXIT_USER_ERROR
-from tests.kit import tiny_model
+from tests.kit import JAVA_OPTIONS, tiny_model
 
 pytestmark = pytest.mark.slow
 
+# Spark SQL keeps the product's default settings here. With one core, only one worker of each job imports torch.
+SPARK = f"""
+spark.master = "local[1]"
+spark.conf."spark.driver.extraJavaOptions" = "{JAVA_OPTIONS}"
+"""
 SETTINGS = """
 sources.results = { path = "search_log.parquet", columns = { ranker = "ranker" } }
 sources.products = { path = "products.parquet" }
-spark.conf = { "spark.driver.extraJavaOptions" = "-XX:TieredStopAtLevel=1" }
 routing.margin = 0.5
 checks.max_calibration_age_days = 1e-6
 alerts = { email = ["team@example.com"], apprise_connection = "hook" }
@@ -41,7 +45,7 @@ threshold = 0.3
 def project(tmp_path_factory):
     folder = tmp_path_factory.mktemp("journey") / "my shop's caf\u00e9"
     write_shop(folder, rated_queries=300, logged_queries=20)
-    (folder / "relcascade.toml").write_text(SETTINGS)
+    (folder / "relcascade.toml").write_text(SPARK + SETTINGS)
     for architecture in ("bert", "llama"):
         tiny_model(folder / architecture, architecture)
     return folder
@@ -72,16 +76,11 @@ def test_labels_lead_to_a_live_release(project):
     assert "encoder, decoder" in relcascade(project, "release", "list")
 
 
-def test_after_training_spark_starts_from_its_class_archive(project):
-    loads = project.parent / "classes.log"
-    relcascade(project, "sql", "SELECT 1", SPARK_SUBMIT_OPTS=f"-Xlog:class+load:file={loads}")
-    assert "org.apache.iceberg.spark.SparkCatalog source: shared objects file" in loads.read_text()
-
-
 def test_the_dag_and_the_command_publish_the_same_labels(project, inbox):
     airflow(project, "db", "migrate")
-    for name, connection in inbox.connections.items():
-        airflow(project, "connections", "add", name, "--conn-json", connection)
+    connections = {name: json.loads(connection) for name, connection in inbox.connections.items()}
+    (project / "connections.json").write_text(json.dumps(connections))
+    airflow(project, "connections", "import", "connections.json")
     run_daily_dag(project, DAYS[0])
     assert (project / "reports" / f"{DAYS[0]}.html").is_file()
     for (message,) in (inbox.mail, inbox.hooks):

@@ -17,10 +17,10 @@ import pyspark
 import pytest
 from py4j.protocol import Py4JJavaError
 
+from relcascade.daily.pipeline import run_day
 from relcascade.errors import EXIT_USER_ERROR
-from relcascade.steps.day import run_day
-from relcascade.steps.period import Period
-from relcascade.warehouse.published import LABELS, PUBLISHED
+from relcascade.tables.published import LABELS, PUBLISHED
+from relcascade.warehouse.period import Period
 from relcascade.warehouse.run import new_run_id
 from tests.faults.victim import run_step
 from tests.kit import WORDS, colour_examples

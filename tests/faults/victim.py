@@ -14,12 +14,12 @@ from pathlib import Path
 
 from pyspark.sql import DataFrameWriterV2
 
-from relcascade.steps.day import run_day
-from relcascade.steps.entry import user_facing
-from relcascade.steps.extract import extract
-from relcascade.steps.models import usable_release
-from relcascade.steps.publish import publish
-from relcascade.steps.stage import score_stage
+from relcascade.daily.extract import extract
+from relcascade.daily.pipeline import run_day
+from relcascade.daily.publish import publish
+from relcascade.daily.score import score_stage
+from relcascade.entry import user_facing
+from relcascade.scoring.stage_models import usable_release
 from relcascade.warehouse.store import open_warehouse
 
 

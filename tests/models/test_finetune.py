@@ -68,7 +68,7 @@ def test_an_interrupted_training_resumes_to_the_same_weights(train, architecture
     (next(tmp_path.glob(".s-*")) / "checkpoint-9").mkdir()  # As if killed while writing it.
     with caplog.at_level(logging.INFO):
         resumed = train(architecture, checkpoint_steps=3)
-    assert "resumes from checkpoint-6" in caplog.text
+    assert "resumes from checkpoint-6" in " ".join(caplog.messages)
     assert same(whole, resumed)
     assert not list(tmp_path.glob(".s-*"))
 
@@ -104,15 +104,15 @@ def test_an_up_to_date_stage_is_not_trained_again(tmp_path):
     stage, settings = Stage(name="s", model=tiny_model(tmp_path / "base", "bert")), make_settings(tmp_path)
     trainings = [finetune(settings, stage, rows, tmp_path / "s") for rows in (EXAMPLES, EXAMPLES, EXAMPLES[1:])]
     assert trainings == [True, False, True]
-    taught = [
-        finetune(settings, stage, EXAMPLES, tmp_path / "s", taught=rows) for rows in (EXAMPLES[9:], EXAMPLES[9:], None)
+    distillations = [
+        finetune(settings, stage, EXAMPLES, tmp_path / "s", teacher_labels=rows)
+        for rows in (EXAMPLES[9:], EXAMPLES[9:], None)
     ]
-    assert taught == [True, False, False]
+    assert distillations == [True, False, False]
 
 
 @pytest.mark.slow
-def test_two_processes_train_one_model(train, tmp_path, monkeypatch):
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+def test_two_processes_train_one_model(train, tmp_path):
     train("llama", processes=2, epochs=20, mixed_precision=False)
     scores = Scorer(tmp_path / "s").score(EXAMPLES["query"].tolist(), EXAMPLES["product_text"].tolist())
     assert (scores.probabilities.argmax(axis=1) == EXAMPLES["grade"]).mean() > 0.9

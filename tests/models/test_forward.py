@@ -12,7 +12,7 @@ from relcascade.errors import UserError
 from relcascade.models import forward
 from relcascade.models.batching import tree_batches
 from relcascade.models.finetune import finetune
-from relcascade.models.prefixes import grow_tree, shared_lengths
+from relcascade.models.prefixes import build_prefix_tree, shared_lengths
 from relcascade.models.scorer import Scorer
 from relcascade.models.shortcuts import skip_unread_work
 from tests.kit import colour_examples, make_settings, tiny_model
@@ -132,7 +132,7 @@ prompts = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=6), min_size
 
 @given(prompts)
 def test_the_tree_holds_each_distinct_prefix_once_and_spells_each_prompt(prompts):
-    tree = grow_tree(prompts)
+    tree = build_prefix_tree(prompts)
     assert len(tree["ids"]) == len({tuple(prompt[: n + 1]) for prompt in prompts for n in range(len(prompt))})
     for prompt, path, end in zip(prompts, tree["paths"], tree["ends"], strict=True):
         nodes = path[: len(prompt)]
@@ -145,4 +145,4 @@ def test_the_tree_holds_each_distinct_prefix_once_and_spells_each_prompt(prompts
 def test_tree_batches_cover_each_prompt_once_within_the_budget(prompts, budget):
     cuts = [prompts[cut] for cut in tree_batches(list(map(len, prompts)), shared_lengths(prompts), budget)]
     assert [prompt for cut in cuts for prompt in cut] == prompts
-    assert all(len(cut) == 1 or len(grow_tree(cut)["ids"]) <= budget for cut in cuts)
+    assert all(len(cut) == 1 or len(build_prefix_tree(cut)["ids"]) <= budget for cut in cuts)

@@ -4,11 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from relcascade.config.stages import Stage
-from relcascade.demo.rehearsal import speed_up_spark
 from relcascade.errors import UserError
-from relcascade.steps.doctor import examine
-from relcascade.warehouse.java import archive_folder, class_archive, require_java
-from relcascade.warehouse.launch import gpu_turn, launch_conf
+from relcascade.operations.doctor import run_diagnostics
+from relcascade.warehouse.java import require_java
+from relcascade.warehouse.launch import gpu_lock, launch_conf
 from tests.kit import make_settings
 
 GPU_STAGE = {"name": "big", "model": "m", "spark": {"gpus": 0.5, "conf": {"spark.executor.memory": "9g"}}}
@@ -40,7 +39,7 @@ def test_missing_or_old_java_is_named(tmp_path, monkeypatch):
 
 def test_on_one_machine_jobs_take_the_gpu_in_turns():
     def job(_):
-        with gpu_turn("local[2]", [Stage(name="large", model="unused", spark={"gpus": 1})]):
+        with gpu_lock("local[2]", [Stage(name="large", model="unused", spark={"gpus": 1})]):
             events.append("start")
             time.sleep(0.1)
             events.append("end")
@@ -51,22 +50,6 @@ def test_on_one_machine_jobs_take_the_gpu_in_turns():
 
 
 def test_doctor_refuses_a_sqlite_catalog_on_a_cluster(tmp_path):
-    storage = next(examine(make_settings(tmp_path, spark={"master": "yarn"})))
+    storage = next(run_diagnostics(make_settings(tmp_path, spark={"master": "yarn"})))
     assert not storage.healthy
     assert "Set storage.catalog_uri" in storage.detail
-
-
-def test_a_refused_cut_or_unwritable_archive_costs_only_the_speed(tmp_path, monkeypatch, caplog):
-    monkeypatch.setenv("RELCASCADE_CACHE", str(tmp_path / "cache"))
-    settings = make_settings(tmp_path, spark={"conf": {"spark.driver.memory": "none"}})
-    with caplog.at_level("INFO"):
-        speed_up_spark(settings)
-        speed_up_spark(settings)
-    assert caplog.text.count("Preparing Spark") == 1
-    assert "Invalid maximum heap size" in (archive_folder() / "refused.log").read_text()
-    for content, used in ((b"12345", True), (b"123", False)):
-        (archive_folder() / "5.jsa").write_bytes(content)
-        assert ("SharedArchiveFile" in launch_conf(settings, "local")["spark.driver.defaultJavaOptions"]) == used
-    monkeypatch.setenv("RELCASCADE_CACHE", str(archive_folder() / "5.jsa"))
-    speed_up_spark(settings)
-    assert class_archive() is None

@@ -6,8 +6,8 @@ import pytest
 from pyspark.sql import functions as F
 
 from relcascade.errors import UserError
-from relcascade.warehouse.lasting import RELEASES
-from relcascade.warehouse.published import PUBLISHED_DAYS
+from relcascade.tables.history import RELEASES
+from relcascade.tables.published import PUBLISHED_DAYS
 from relcascade.warehouse.run import Run
 from relcascade.warehouse.store import TABLES
 
@@ -75,16 +75,20 @@ def test_a_table_of_a_later_format_is_refused(warehouse, new_warehouse):
         new_warehouse(warehouse.settings).read(RELEASES)
 
 
-def test_tables_of_format_1_open_whole_in_the_current_format(warehouse):
-    released = json.loads(Path(__file__).with_name("format_1.json").read_text())
+@pytest.mark.parametrize("version", [1, 2])
+def test_tables_of_an_earlier_format_open_whole_in_the_current_one(warehouse, version):
+    released = json.loads(Path(__file__).with_name(f"format_{version}.json").read_text())
     spark = warehouse.spark
     spark.sql(f"CREATE NAMESPACE {warehouse.namespace}")
-    values = {"date": "DATE'2026-01-01'", "timestamp": "now()", "array": "array(0.5)", "map": "map('a', 1)"}
+    values = {"array<struct<slice:string,slice_value:string,share:double>>": "array(struct('a', 'b', 1))"}
+    values |= {"date": "DATE'2026-01-01'", "timestamp": "now()", "array": "array(0.5)", "map": "map('a', 1)"}
     for table in [table for table in TABLES if table.name in released]:
         name, columns = f"{warehouse.namespace}.{table.name}", released[table.name]
         kinds = {column.split("`")[1]: column.split()[1] for column in columns.split(", ")}
-        row = ", ".join(f"CAST({values.get(kind.split('<')[0], 1)} AS {kind}) AS `{n}`" for n, kind in kinds.items())
-        spark.sql(f"CREATE TABLE {name} USING iceberg TBLPROPERTIES ('relcascade.format-version' = 1) AS SELECT {row}")
+        cells = {name: values.get(kind) or values.get(kind.split("<")[0], 1) for name, kind in kinds.items()}
+        row = ", ".join(f"CAST({cells[name]} AS {kind}) AS `{name}`" for name, kind in kinds.items())
+        stamp = f"TBLPROPERTIES ('relcascade.format-version' = {version})"
+        spark.sql(f"CREATE TABLE {name} USING iceberg {stamp} AS SELECT {row}")
         before, after = spark.table(name).first().asDict(), warehouse.read_frozen(table)
         assert after.dtypes == list(table.types.items())
         assert after.first().asDict() == dict.fromkeys(table.types) | before

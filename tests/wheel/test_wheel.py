@@ -2,15 +2,17 @@
 
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
 
-import pandas as pd
 import pytest
 
-from tests.manual import ROOT, commands
+from relcascade.errors import EXIT_USER_ERROR
+from tests.manual import ROOT, steps, walkthrough
 
 pytestmark = pytest.mark.long
 
@@ -25,11 +27,11 @@ def install(folder, requirement):
     own = {"PATH": f"{folder / 'venv/bin'}{os.pathsep}{os.defpath}", "AIRFLOW_HOME": str(folder / "airflow")}
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | own
 
-    def run(*command, cwd=folder):
+    def run(*command, cwd=folder, exit_code=0):
         start = time.perf_counter()
         done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
         print(f"{time.perf_counter() - start:6.1f} s  {' '.join(command)[:100]}\n{done.stdout}", flush=True)
-        assert done.returncode == 0, done.stderr
+        assert done.returncode == exit_code, done.stderr
         assert "Traceback" not in done.stderr
         return done.stdout
 
@@ -47,15 +49,22 @@ def test_from_git_init_gives_an_existing_airflow_its_dags(tmp_path):
     assert (tmp_path / "shop/warehouse/catalog.db").is_file()
 
 
-def test_from_a_wheel_the_demo_and_the_manual_run(tmp_path):
+@pytest.fixture
+def from_wheel(tmp_path):
     subprocess.run([UV, "build", "--quiet", "--wheel", "--out-dir", tmp_path, ROOT], check=True)
-    run, demo = install(tmp_path, f"{next(tmp_path.glob('*.whl'))}[airflow]"), tmp_path / "demo"
-    assert "2026-01-06.html" in run("relcascade", "demo")
-    ratings = pd.read_csv(demo / "data/labels.csv", dtype=str)
-    ratings[["query", "title"]].to_csv(demo / "pairs.csv", index=False)
-    pages = [f"docs/{name}.md" for name in ("answers", "people", "tables", "your-data", "operations")]
-    for arguments in commands(*pages):
-        assert run("relcascade", *arguments, cwd=demo) or arguments[0] in ("label", "backfill", "maintain")
-        if arguments[:2] in (["export", "audit"], ["export", "review"]):
-            sheet = pd.read_csv(demo / arguments[-1], dtype=str)
-            sheet.assign(grade=sheet.index % 5).to_csv(demo / arguments[-1], index=False)
+    return install(tmp_path, f"{next(tmp_path.glob('*.whl'))}[airflow]")
+
+
+def test_from_a_wheel_the_demo_runs(from_wheel):
+    assert "2026-01-06.html" in from_wheel("relcascade", "demo")
+
+
+def test_from_a_wheel_the_tutorial_and_the_how_to_pages_run_as_written(from_wheel, tmp_path):
+    folder = tmp_path
+    for step in (step for page in walkthrough() for step in steps(page)):
+        if moved := re.fullmatch(r"cd (\S+)", step.command):
+            folder /= moved[1]
+            shutil.copy(ROOT / "examples/rate_sample.py", folder)  # The page on audits has the reader copy it.
+        else:
+            from_wheel("bash", "-c", step.command, cwd=folder, exit_code=EXIT_USER_ERROR if step.fails else 0)
+    assert (folder / "reports/2026-01-06.html").is_file()

@@ -1,0 +1,1 @@
+"""The path of one day: extract, score each stage, and publish. `pipeline` runs them in order."""

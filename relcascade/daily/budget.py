@@ -1,0 +1,43 @@
+"""Holding a day to its spending cap."""
+
+from pyspark.sql import DataFrame, Window
+from pyspark.sql import functions as F
+
+from relcascade.release import Release
+from relcascade.scoring.cache import cache
+from relcascade.tables.history import STAGE_SCORES
+from relcascade.tables.working import RUNS
+from relcascade.warehouse.frames import count_by
+from relcascade.warehouse.run import Run
+from relcascade.warehouse.store import Warehouse
+
+
+def over_budget_inputs(warehouse: Warehouse, run: Run, release: Release, index: int, pairs: DataFrame) -> DataFrame:
+    """Of the `pairs` that wait for a stage, returns the least shown inputs that the spending cap leaves out.
+
+    A cached score is free. After the first stage, each input also reserves its likely cost at later stages. Otherwise a
+    middle stage could spend the whole budget.
+    """
+    cap = warehouse.settings.budget.max_cost or 0
+    onward = zip(release.stages[index:], release.reach[index:], strict=True)
+    each = sum(stage.relative_cost * reach / release.reach[index] for stage, reach in onward)
+    # The first stage has the whole cap in every run. Otherwise a rerun could end with no labels at all.
+    inputs_left = (
+        (cap - _spent(warehouse, run, release, index)) / each if index else cap / release.stages[0].relative_cost
+    )
+    # This run's own scores do not count as cached, so that a retry leaves out the same inputs.
+    free = cache(warehouse, release.stages[index].model_version).where(F.col("run_id") != run.run_id)
+    inputs = pairs.groupBy("input_key").agg(F.sum("impressions").alias("traffic"), F.min("best_position").alias("top"))
+    place = F.row_number().over(Window.orderBy(F.desc("traffic"), "top", "input_key"))
+    inputs = inputs.join(free, "input_key", "left_anti").withColumn("place", place)
+    return inputs.where(F.col("place") > inputs_left + 1e-9).select("input_key")
+
+
+def _spent(warehouse: Warehouse, run: Run, release: Release, index: int) -> float:
+    """Adds up what this run's earlier stages and the day's other runs have spent, so a rerun gets no new budget."""
+    runs = [run_id for (run_id,) in warehouse.read(RUNS, day=run.day).select("run_id").collect()]
+    versions = [stage.model_version for stage in release.stages]
+    counted = (F.col("run_id") != run.run_id) | F.col("model_version").isin(versions[:index])
+    scores = warehouse.read(STAGE_SCORES).where(F.col("run_id").isin(runs) & F.col("model_version").isin(versions))
+    counts = count_by(scores.where(counted), "model_version")
+    return sum(counts.get(stage.model_version, 0) * stage.relative_cost for stage in release.stages)

@@ -1,0 +1,1 @@
+"""Reading and writing tabular files, and the file formats of other relevance tools."""

@@ -1,1 +1,0 @@
-"""The published tables, as transforms from DataFrames to a DataFrame."""

@@ -1,0 +1,1 @@
+"""Looking after a project: diagnostics, maintenance, relocation and installing into Airflow."""

@@ -1,1 +1,0 @@
-"""Results, drawn and worded for people."""

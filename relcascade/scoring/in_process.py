@@ -1,0 +1,110 @@
+"""Grading pairs in this process without Spark, using the same models and routing policy as the daily job."""
+
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import torch
+from tqdm import tqdm
+
+from relcascade.cascade.policy import Policy
+from relcascade.config.settings import load_settings
+from relcascade.config.stages import VOTE
+from relcascade.folders import is_url
+from relcascade.formats.reading import text_of
+from relcascade.models.batching import choose_device
+from relcascade.models.fetch import local_model
+from relcascade.models.scorer import Scorer
+from relcascade.models.text import normalize_query, product_text, query_rejections
+from relcascade.release import Release, Releases
+
+_PAIRS_AT_A_TIME = 5000
+
+
+class Cascade:
+    """A release, ready to grade pairs. Each model loads when a pair first reaches it, on the GPU if there is one."""
+
+    def __init__(self, releases: Releases, release: Release) -> None:
+        releases.verify(release)
+        self.release = release
+        self._policy = Policy.model_validate(release.policy)
+        self._releases = releases
+        self._scorers: dict[int, Scorer] = {}
+
+    def _scorer(self, number: int) -> Scorer:
+        if number not in self._scorers:
+            stage, gpus = self.release.trained_stages[number], torch.cuda.device_count()
+            device = choose_device(stage.name, torch.cuda.is_available() and stage.precision != "int8", (), gpus)
+            if device != "cpu":  # As on an executor, only one model is on the GPU at a time.
+                self._scorers.clear()
+            location = self._releases.stage_location(self.release, stage.name)
+            folder = local_model(location, stage.model_version, stage.precision)
+            self._scorers[number] = Scorer(folder, stage.precision, device)
+        return self._scorers[number]
+
+    @classmethod
+    def load(cls, release: str | Path | None = None) -> Self:
+        """Loads a release by its folder or its name, or the live one in a folder of releases or the current project."""
+        if release is None or not (Path(release).is_dir() or Path(release).parent.name):  # It is not a path.
+            releases, name = Releases(load_settings().storage.releases), None if release is None else str(release)
+        elif Releases(release).names():
+            releases, name = Releases(release), None
+        else:
+            location = str(release).rstrip("/") if is_url(str(release)) else Path(release).resolve().as_posix()
+            root, name = location.rsplit("/", 1)
+            releases = Releases(root)
+        return cls(releases, releases.load(name))
+
+    def label(
+        self, frame: pd.DataFrame, query: str = "query", title: str = "title", progress: bool = False
+    ) -> pd.DataFrame:
+        """Returns a copy of `frame` with `grade` (a number from 0), `grade_name`, `confidence` and `decided_by`.
+
+        Input columns with those names get the prefix `input_`. If a row can't be graded, its grade is missing and
+        `decided_by` gives the reason, as in `rejected:blank_title`.
+        """
+        template = self.release.template
+        queries = normalize_query(pa.array(text_of(frame, query), pa.string()))
+        fields = {f: pa.array(text_of(frame, title if f == "title" else f), pa.string()) for f in template.fields}
+        pairs = pa.table({"query": queries, "product": product_text(template, fields)}).to_pandas()
+        rules = query_rejections(pairs["query"].str.len()) | {"blank_title": pairs["product"].isna()}
+        reasons = np.select(list(rules.values()), [f"rejected:{reason}" for reason in rules], "")
+        distinct = pairs[reasons == ""].drop_duplicates().sort_values(["query", "product"], ignore_index=True)
+        labels = pairs.merge(self._decide(distinct, progress), "left", ["query", "product"])
+        added = {
+            "grade": labels["grade"].astype("Int64").array,
+            "grade_name": labels["grade"].map(dict(enumerate(self.release.scale.names))).astype("string").array,
+            "confidence": labels["confidence"].array,
+            "decided_by": np.where(reasons == "", labels["decided_by"], reasons),
+        }
+        for name in added:
+            frame = _rename_clashes(frame, name)
+        return frame.assign(**added)
+
+    def _decide(self, pairs: pd.DataFrame, progress: bool) -> pd.DataFrame:
+        def score(number: int, rows: np.ndarray) -> np.ndarray:
+            scored = np.empty((len(rows), self.release.scale.size))
+            name = self.release.trained_stages[number].name
+            with tqdm(desc=name, total=len(rows), unit="pair", disable=not (progress and len(rows))) as bar:
+                for start in range(0, len(rows), _PAIRS_AT_A_TIME):
+                    part = pairs.iloc[rows[start : start + _PAIRS_AT_A_TIME]]
+                    scores = self._scorer(number).score(part["query"].tolist(), part["product"].tolist(), bar.update)
+                    scored[start : start + len(part)] = scores.probabilities
+            return scored
+
+        routed = self._policy.run(len(pairs), score)
+        names = np.array([*(stage.name for stage in self.release.trained_stages), VOTE], dtype=object)
+        graded = routed.outcome != "unscorable"
+        return pairs.assign(
+            grade=np.where(graded, routed.grade, np.nan),
+            confidence=routed.confidence,
+            decided_by=np.where(graded, names[self._policy.exits(routed)], "rejected:unscorable"),
+        )
+
+
+def _rename_clashes(frame: pd.DataFrame, name: str) -> pd.DataFrame:
+    """Prefixes columns called `name` in any letter case, since SQL engines would confuse `Grade` with `grade`."""
+    taken = {column: f"input_{column}" for column in frame.columns if str(column).lower() == name}
+    return _rename_clashes(frame, f"input_{name}").rename(columns=taken) if taken else frame

@@ -1,0 +1,1 @@
+"""The declarations of relcascade's own tables."""

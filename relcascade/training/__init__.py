@@ -1,0 +1,1 @@
+"""Turns human labels into a release: fine-tuning, distilling, calibrating, evaluating and promoting."""

@@ -1,0 +1,34 @@
+"""Changes which release is live. A run that has already started keeps the release that it started with."""
+
+import logging
+from datetime import UTC, datetime
+
+from relcascade.release import Release, Releases
+from relcascade.scoring.stage_models import usable_release
+from relcascade.tables.history import RELEASES
+from relcascade.warehouse.store import Warehouse
+
+log = logging.getLogger(__name__)
+
+
+def record_event(warehouse: Warehouse, release: Release, event: str) -> None:
+    figures = {name: release.evaluation.get(name) for name in ("accuracy", "largest_accuracy", "relative_cost")}
+    row = {"release": release.name, "event": event, "happened_at": datetime.now(UTC), **figures}
+    warehouse.append(RELEASES, warehouse.rows(RELEASES, [row]))
+
+
+def promote(warehouse: Warehouse, release: Release) -> None:
+    releases = Releases(warehouse.settings.storage.releases)
+    if releases.live_name() != release.name:
+        record_event(warehouse, release, "promote")
+        releases.promote(release)
+    log.info("Release %s is live", release.name)
+
+
+def roll_back(warehouse: Warehouse) -> None:
+    """Undoes the latest promotion. Calling it again undoes the one before."""
+    releases = Releases(warehouse.settings.storage.releases)
+    previous = usable_release(warehouse.settings, releases.previous_name())
+    record_event(warehouse, previous, "rollback")
+    releases.roll_back()
+    log.info("Release %s is live again", previous.name)

@@ -1,0 +1,119 @@
+"""Writes the text that `relcascade calibrate`, `evaluate` and `release list` print."""
+
+from collections.abc import Mapping, Sequence
+
+from relcascade.cascade.figures import Figures
+from relcascade.release import Release
+from relcascade.terminal import table
+
+# If the cascade beats its largest stage by more than this, that stage is probably undertrained.
+_SUSPICIOUS_LEAD = 0.03
+_QUALITY = ("accuracy", "balanced_accuracy", "kappa", "severe_error_rate")
+_LEGEND = """\
+relative_cost      Scoring time, where the largest stage alone is 1.
+difference         Accuracy minus that of the largest stage alone.
+balanced_accuracy  The mean of the accuracies on each human grade.
+kappa              Quadratic weighted kappa: 1 is full agreement with the human grades, and 0 is chance.
+severe_error_rate  The share of the irrelevant pairs that were graded as relevant.
+ece                Expected calibration error: the mean gap between confidence and accuracy.
+p_value            Tests whether a method's accuracy differs from that of best_rival, the best other method."""
+
+
+def _cell(figures: Figures, name: str) -> str:
+    value, interval = figures.get(name), figures.get(f"{name}_interval")
+    if not isinstance(value, float):
+        return "" if value is None else str(value)
+    return f"{value:.3f}" + (f" \u00b1{max(interval[1] - value, value - interval[0]):.3f}" if interval else "")
+
+
+def _table(title: str, rows: Mapping[str, Figures], *columns: str) -> str:
+    cells = [[name, *(_cell(figures, column) for column in columns)] for name, figures in rows.items()]
+    return table([title, *columns], cells)
+
+
+def _certificate_text(certificate: Figures | None, by_paper_rule: bool, certify_share: float) -> str:
+    if certificate is None:
+        return "Not certified: the thresholds were tuned on these same pairs, so the figures are optimistic."
+    if certificate["cost_budget"]:
+        goal = f"costs at most {certificate['cost_budget']:g} times as much as the largest stage"
+    else:
+        points = f"{100 * certificate['margin']:g} point{'' if certificate['margin'] == 0.01 else 's'}"
+        goal = f"is at most {points} less accurate than the largest stage"
+    goal += f", with {100 * certificate['confidence']:g}% confidence"
+    if certificate["passed"]:
+        return f"Certified: the cascade {goal}."
+    if by_paper_rule:
+        return f"Not certified: these labels don't show that the cascade with your thresholds {goal}."
+    advice = "More labels are unlikely to help. Raise routing.margin, or try `relcascade train --distill`."
+    if needed := certificate["labels_needed"]:
+        total = round(needed / certify_share, -2)
+        advice = f"Importing about {total:,.0f} more labels ({needed:,} of them for this test) will probably be enough."
+    return f"Not certified, so the largest stage runs alone: these labels don't show that a cascade {goal}.\n{advice}"
+
+
+def describe_release(release: Release) -> str:
+    figures, rule = release.evaluation, release.policy["rule"]
+    lines = [
+        f"Release {release.name} was measured on {figures['pairs']:,} held-out pairs. \u00b1 gives 95% intervals.",
+        f"Its accuracy is {_cell(figures, 'accuracy')}, at {figures['relative_cost']:.0%} of the cost of the largest "
+        f"stage, whose own accuracy is {figures['largest_accuracy']:.3f}.",
+        _certificate_text(figures["certificate"], rule["kind"] == "paper", figures["certify_share"]),
+    ]
+    commonest = max(map(sum, figures["confusion"])) / figures["pairs"]
+    if figures["largest_accuracy"] <= commonest or figures["difference_interval"][0] > _SUSPICIOUS_LEAD:
+        lines.append(
+            "Warning: the largest stage looks undertrained, so matching it means little (always giving the commonest "
+            f"grade scores {commonest:.3f}). Raise its training.epochs, or import more labels."
+        )
+    if rule["kind"] == "paper":
+        thresholds = ", ".join(f"{threshold:.3f}" for threshold in rule["thresholds"])
+        lines.append(f"Thresholds: {thresholds}. A stage decides a pair if its confidence exceeds its threshold.")
+    if against := figures["against_live"]:
+        change, low, high = (f"{100 * each:+.1f}" for each in (against["difference"], *against["difference_interval"]))
+        lines.append(f"Against the live release {against['release']}, accuracy is {change} points ({low} to {high}).")
+    costs = {stage.name: {"relative_cost": stage.relative_cost} for stage in release.stages}
+    exits = {name: row | costs.get(name, {}) for name, row in figures["exits"].items() if name in costs or row["pairs"]}
+    caption = "The share of the pairs that each stage decided, its accuracy on them, and its cost for one pair:"
+    return "\n".join([*lines, "", caption, _table("decided_by", exits, "share", "accuracy", "relative_cost")])
+
+
+def list_releases(releases: Sequence[Release], live: str | None) -> str:
+    if not releases:
+        return "There are no releases. Run `relcascade train` and then `relcascade calibrate` to build one."
+    rows = {
+        release.name: {
+            **release.evaluation,
+            "live": "yes" if release.name == live else "",
+            "certified": "yes" if release.certified else "no",
+            "stages": ", ".join(release.stage_names),
+        }
+        for release in releases
+    }
+    listing = _table("release", rows, "live", "accuracy", "largest_accuracy", "relative_cost", "certified", "stages")
+    return f"{listing}\n\nlargest_accuracy is that of the largest stage alone, and relative_cost counts its cost as 1."
+
+
+def describe_study(study: Figures) -> str:
+    policies, default = study["policies"], study["policies"]["default"]
+    passed = sum(certificate["passed"] for certificate in default["certificates"])
+    exits = {f"{name}: {at}": row for name in policies for at, row in policies[name]["exits"].items() if row["pairs"]}
+    thresholds = {f"{row['threshold']:.2f}": row for row in study["sweep"]}
+    slices = {f"{name}: {value}": row for name, values in default["slices"].items() for value, row in values.items()}
+    grades = study["grade_names"]
+    confusion = ([name, *counts] for name, counts in zip(grades, default["confusion"], strict=True))
+    sections = [
+        f"These figures cross-validate {study['pairs']:,} pairs from {study['queries']:,} queries, so no policy is "
+        "tested on a query that it was fitted on. \u00b1 gives 95% intervals.",
+        _LEGEND,
+        _table("Routing policy", policies, "relative_cost", "difference", *_QUALITY, "ece"),
+        f"The default policy was certified in {passed} of {study['folds']} folds. Where not, the largest stage ran.",
+        _table("Model alone", study["baselines"] | study["models"], "relative_cost", *_QUALITY, "ece"),
+        _table("Calibration", study["calibration"], "relative_cost", *_QUALITY[:2], "ece", "best_rival", "p_value"),
+        _table("Policy: deciding stage", exits, "share", "accuracy", "ece"),
+        _table("Threshold of every stage", thresholds, "relative_cost", "accuracy"),
+        _table("Adding one step at a time", study["ablation"], "relative_cost", "accuracy"),
+        _table("Default policy, by slice", slices, "pairs", *_QUALITY),
+        "The number of pairs with each human grade (rows) and each grade from the default policy (columns):",
+        table(["Human grade", *grades], confusion),
+    ]
+    return "\n\n".join(sections)
