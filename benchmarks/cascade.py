@@ -12,12 +12,12 @@ import pandas as pd
 from BARGAIN import BARGAIN_A, Oracle, Proxy
 from sklearn.metrics import cohen_kappa_score
 
-from benchmarks.cascade_models import ModelSet, score_model_set, time_stages, train_model_sets
+from benchmarks.cascade_models import PROJECTS, ModelSet, build_project, score_model_set, time_stages
 from relcascade.cascade.bounds import standard_error
 from relcascade.cascade.choice import choose_policy
 from relcascade.cascade.figures import Bootstrap, describe
 from relcascade.cascade.fitting import fit_ensemble
-from relcascade.cascade.folds import Predictions, label
+from relcascade.cascade.folds import label
 from relcascade.cascade.policy import Policy
 from relcascade.cascade.sample import Sample
 from relcascade.config.data import Split
@@ -28,6 +28,7 @@ SPLITS = 10
 POLICIES = {
     "paper_fixed": Routing(policy="paper_fixed"),
     "paper_tuned": Routing(policy="paper_tuned"),
+    "margin = 0.01": Routing(margin=0.01),
     "default": Routing(),
 }
 
@@ -55,39 +56,27 @@ def bargain(sample: Sample, stage: int, agreement: float) -> tuple[np.ndarray, f
     return np.array(grades), sample.costs[stage] + np.mean(asked)
 
 
-def with_median(labelled: Predictions, sample: Sample) -> Predictions:
-    median = np.median(sample.probabilities.argmax(axis=2), axis=1).astype(int)
-    return labelled._replace(grade=np.where(labelled.exit < 0, median, labelled.grade))
-
-
-def outcomes(models: ModelSet, half: float) -> Iterator[tuple[str, list[np.ndarray], float]]:
-    """Yields each method's name, its grades for the unseen pairs under each split, and its mean cost.
-
-    `half` is the budget in seconds for one pair: half of what the tuned paper's rule takes.
-    """
+def outcomes(models: ModelSet) -> Iterator[tuple[str, list[np.ndarray], float]]:
+    """Yields each method's name, its grades for the unseen pairs under each split, and its mean cost."""
     unseen = models.unseen
     for stage, cost in enumerate(unseen.costs):
         yield f"stage {stage + 1} alone", [unseen.probabilities[:, stage].argmax(axis=1)], cost
-    chosen = {policy: policies(models, routing) for policy, routing in POLICIES.items()}
-    chosen["budget of half"] = policies(models, Routing(cost_budget=half / models.seconds))
-    labelled = {policy: [label(each, unseen) for each in several] for policy, several in chosen.items()}
-    labelled["paper_fixed, median"] = [with_median(each, unseen) for each in labelled["paper_fixed"]]
-    for policy, several in labelled.items():
-        yield policy, [each.grade for each in several], float(np.mean([each.cost for each in several]))
+    chosen = {name: policies(models, routing) for name, routing in POLICIES.items()} | {"released": [models.released]}
+    for name, several in chosen.items():
+        labelled = [label(each, unseen) for each in several]
+        yield name, [each.grade for each in labelled], float(np.mean([each.cost for each in labelled]))
     for stage in (0, 1):
-        for agreement in (0.8, 0.9):
-            grades, cost = bargain(unseen, stage, agreement)
-            yield f"bargain, stage {stage + 1}, {agreement:.0%}", [grades], cost
+        grades, cost = bargain(unseen, stage, agreement=0.8)
+        yield f"bargain, stage {stage + 1}", [grades], cost
 
 
 def compare(model_sets: dict[str, ModelSet]) -> pd.DataFrame:
     plain = model_sets["plain"]
     truth, baseline = plain.unseen.grades, policies(plain, POLICIES["paper_tuned"])
     baseline_right = np.mean([label(policy, plain.unseen).grade == truth for policy in baseline], axis=0)
-    half = float(np.mean([label(policy, plain.held_out).cost for policy in baseline])) * plain.seconds / 2
     rows = {}
     for name, models in model_sets.items():
-        for policy, grades, cost in outcomes(models, half):
+        for policy, grades, cost in outcomes(models):
             lead = np.mean([each == truth for each in grades], axis=0) - baseline_right
             rows[name, policy] = {
                 "ms": 1000 * cost * models.seconds,
@@ -95,6 +84,7 @@ def compare(model_sets: dict[str, ModelSet]) -> pd.DataFrame:
                 "accuracy": baseline_right.mean() + lead.mean(),
                 "lead": lead.mean(),
                 "+-": 1.96 * standard_error(lead, plain.unseen.queries),
+                "lead, undistilled": lead[plain.undistilled].mean(),
                 "kappa": np.mean([cohen_kappa_score(each, truth, weights="quadratic") for each in grades]),
             }
     table = pd.DataFrame(rows).T
@@ -108,7 +98,7 @@ def rating_errors(models: ModelSet, ratings: np.ndarray, means: np.ndarray) -> d
         f"stages {stages}": fit_ensemble(held.probabilities[:, stages], held.grades)(unseen.probabilities[:, stages])
         for stages in ([0], [1], [2], [0, 1, 2])
     }
-    probabilities["default"] = label(policies(models, Routing())[0], unseen).calibrated
+    probabilities["default"] = label(models.released, unseen).calibrated
     return {name: float(np.sqrt(np.mean((each @ means - ratings) ** 2))) for name, each in probabilities.items()}
 
 
@@ -136,7 +126,8 @@ def main() -> None:
     parser.add_argument("--work", type=Path, required=True)
     arguments = parser.parse_args()
     truth = pd.read_parquet(arguments.data / "truth.parquet")
-    projects = train_model_sets(arguments.data, arguments.work.absolute())
+    work = arguments.work.absolute()
+    projects = {name: build_project(arguments.data, work / name, labels) for name, labels in PROJECTS.items()}
     seconds = time_stages(projects, truth)
     model_sets = {name: score_model_set(settings, truth, seconds[name]) for name, settings in projects.items()}
     rated = pd.read_csv(arguments.data / "labels.csv", encoding="latin-1")["relevance"]

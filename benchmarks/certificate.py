@@ -7,6 +7,7 @@ python -m benchmarks.certificate --probabilities ../shared/data/homedepot/probab
 """
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ import pandas as pd
 
 from relcascade.cascade.certificate import certified_policy
 from relcascade.cascade.folds import label
-from relcascade.cascade.sample import Sample
+from relcascade.cascade.sample import UNLABELLED, Sample
 from relcascade.config.stages import Routing
 from relcascade.training.evaluate import read_probabilities
 
@@ -28,17 +29,26 @@ def draw(population: Sample, pairs: int, rng: np.random.Generator) -> Sample:
     return Sample(sample.probabilities, sample.grades, queries, sample.costs)
 
 
-def trials(population: Sample, goal: Routing, labels: int, count: int) -> pd.DataFrame:
-    """Each trial certifies on `labels` labels, and fits on two thirds as many, as the default split does."""
+def held_out(population: Sample, pairs: int, labels: int, rng: np.random.Generator) -> Sample:
+    sample = draw(population, pairs, rng)
+    return replace(
+        sample, grades=np.where(np.arange(len(sample)) < labels * len(sample) / pairs, sample.grades, UNLABELLED)
+    )
+
+
+def trials(population: Sample, goal: Routing, labels: int, count: int, pairs: int = 0) -> pd.DataFrame:
+    """Each trial certifies on `labels` labels among at least `pairs` pairs. It fits on two thirds as many of each.
+
+    A promise counts as broken if the policy loses too much by the human grades, whatever the goal was tested on.
+    """
     rows = []
     for seed in range(count):
         rng = np.random.default_rng(seed)
-        policy, certificate = certified_policy(
-            draw(population, labels * 2 // 3, rng), draw(population, labels, rng), goal
-        )
+        fit, certify = (held_out(population, max(pairs, labels) * n // 3, labels * n // 3, rng) for n in (2, 3))
+        policy, certificate = certified_policy(fit, certify, goal)
         labelled = label(policy, population)
         loss = population.largest_right.mean() - (labelled.grade == population.grades).mean()
-        broken = labelled.cost.mean() > goal.cost_budget if goal.cost_budget else loss > goal.margin
+        broken = labelled.cost.mean() > goal.cost_budget if goal.cost_budget else loss > goal.allowed_loss
         rows.append({"certified": certificate.passed, "broken": broken, "cost": labelled.cost.mean(), "loss": loss})
     return pd.DataFrame(rows)
 
@@ -47,5 +57,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--probabilities", type=Path, required=True)
     population, _, _ = read_probabilities(parser.parse_args().probabilities, [1, 3, 6])
-    means = {labels: trials(population, Routing(), labels, 200).mean() for labels in (2000, 6500)}
+    # With the default goal, `calibrate` fills the certifying split up to 6,000 pairs from the log.
+    goals = {"default": (Routing(), 6000, (45, 1200, 6500)), "margin": (Routing(margin=0.01), 0, (1200, 6500))}
+    means = {
+        (name, labels): trials(population, goal, labels, 200, pairs).mean()
+        for name, (goal, pairs, sizes) in goals.items()
+        for labels in sizes
+    }
     print(pd.DataFrame(means).T.round(4).to_string())

@@ -12,6 +12,7 @@ from relcascade.config.stages import VOTE
 
 ECE_BINS = 10
 _DRAWS = 400
+_UNBOUNDED = ("relative_cost", "calls")
 
 Figures = dict[str, Any]
 
@@ -82,7 +83,9 @@ def with_intervals(draws: Mapping[str, np.ndarray]) -> Figures:
         if np.isfinite(values[0]):
             spread = 1.96 * np.nanstd(values)
             signed = name in ("kappa", "difference")
-            ends = np.clip([values[0] - spread, values[0] + spread], -1 if signed else 0, None if "cost" in name else 1)
+            ends = np.clip(
+                [values[0] - spread, values[0] + spread], -1 if signed else 0, None if name in _UNBOUNDED else 1
+            )
             figures[name], figures[f"{name}_interval"] = float(values[0]), ends.tolist()
     return figures
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from relcascade.cascade.fitting import fit_ensemble
 from relcascade.cascade.policy import Policy
 from relcascade.cascade.sample import Sample
 from relcascade.config.data import Split
@@ -51,3 +52,17 @@ def concat_folds(folds: Sequence[Fold], parts: Sequence[np.ndarray]) -> np.ndarr
 def label_unseen(sample: Sample, folds: Sequence[Fold], policies: Sequence[Policy]) -> Predictions:
     parts = [label(policy, sample.take(fold.unseen)) for fold, policy in zip(folds, policies, strict=True)]
     return Predictions(*(concat_folds(folds, column) for column in zip(*parts, strict=True)))
+
+
+def cross_fitted(policy: Policy, labels: Sample) -> Predictions:
+    """Labels each fold under the policy's own rule, with its ensembles fitted again on the other folds."""
+
+    def refitted(others: Sample) -> Policy:
+        ensembles = tuple(
+            fit_ensemble(others.probabilities[:, policy.stages[:depth]], others.grades, any(each.bias))
+            for depth, each in enumerate(policy.ensembles, start=1)
+        )
+        return policy.model_copy(update={"ensembles": ensembles})
+
+    folds = [fold for fold in make_folds(labels, Split()) if fold.unseen.any()]
+    return label_unseen(labels, folds, [refitted(labels.take(~fold.unseen)) for fold in folds])

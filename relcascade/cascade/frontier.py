@@ -25,29 +25,29 @@ class Candidate(NamedTuple):
     variance: float  # the variance of that difference for one pair
 
 
-def largest_alone(fit: Sample) -> Policy:
-    """The policy that runs only the largest stage. Its ensemble has no bias, so it gives exactly the stage's grades."""
-    last = len(fit.costs) - 1
-    ensemble = fit_ensemble(fit.probabilities[:, last:], fit.grades, allow_bias=False)
+def largest_alone(labels: Sample, allow_bias: bool = False) -> Policy:
+    """The policy that runs only the largest stage. Without a bias, it gives exactly the stage's own grades."""
+    last = len(labels.costs) - 1
+    ensemble = fit_ensemble(labels.probabilities[:, last:], labels.grades, allow_bias)
     return Policy(stages=(last,), ensembles=(ensemble,), rule=GainRule())
 
 
-def candidates(fit: Sample) -> list[Candidate]:
-    """One candidate for each subset of the stages and each of a range of thresholds.
+def candidates(fit: Sample, labels: Sample, judge: Policy | None = None) -> list[Candidate]:
+    """One candidate for each subset of the stages and each of a range of thresholds. `labels` fit their ensembles.
 
-    The ensemble of all stages replaces the true grades when we predict accuracy. One human label for each pair
-    is so noisy that counting correct grades would pick the luckiest candidate, not the best.
+    Accuracy is predicted from the probabilities of `judge`, or else from the ensemble of all stages. One label for each
+    pair is so noisy that counting correct grades would pick the luckiest candidate, not the best.
     """
     all_stages = tuple(range(len(fit.costs)))
-    ensemble_of = cache(lambda stages: fit_ensemble(fit.probabilities[:, stages], fit.grades))
-    reference = ensemble_of(all_stages)(fit.probabilities)
+    ensemble_of = cache(lambda stages: fit_ensemble(labels.probabilities[:, stages], labels.grades))
+    reference = judge.route(fit.probabilities).calibrated if judge else ensemble_of(all_stages)(fit.probabilities)
     subsets = {subset for size in range(1, _MAX_SUBSET_SIZE + 1) for subset in combinations(all_stages, size)}
     found = []
     for stages in sorted({*subsets, all_stages}):
         ensembles = tuple(ensemble_of(stages[:depth]) for depth in range(1, len(stages) + 1))
         combined = [each(fit.probabilities[:, stages[: depth + 1]]) for depth, each in enumerate(ensembles)]
         for rule in _gain_rules(combined, fit.costs[list(stages)], reference):
-            found.append(_predict(Policy(stages=stages, ensembles=ensembles, rule=rule), fit, reference))
+            found.append(_predict(Policy(stages=stages, ensembles=ensembles, rule=rule), fit, reference, bool(judge)))
     return found
 
 
@@ -64,11 +64,13 @@ def _gain_rules(combined: Sequence[np.ndarray], costs: np.ndarray, reference: np
     return [GainRule(predictors=tuple(predictors), thresholds=(rate * costs[1:]).tolist()) for rate in rates]
 
 
-def _predict(policy: Policy, fit: Sample, reference: np.ndarray) -> Candidate:
+def _predict(policy: Policy, fit: Sample, reference: np.ndarray, is_judge: bool) -> Candidate:
+    """If `reference` will itself judge the policy, the test has none of the noise that labels would add."""
     routed = policy.route(fit.probabilities)
-    cascade, largest = probability_of(reference, routed.grade), probability_of(reference, fit.largest_grades)
-    variance = np.mean((routed.grade != fit.largest_grades) * (cascade + largest))
-    return Candidate(policy, policy.cost_per_pair(routed, fit.costs).mean(), (cascade - largest).mean(), variance)
+    largest_grades = reference.argmax(axis=1) if is_judge else fit.largest_grades
+    cascade, largest = probability_of(reference, routed.grade), probability_of(reference, largest_grades)
+    squares = (cascade - largest) ** 2 if is_judge else (routed.grade != largest_grades) * (cascade + largest)
+    return Candidate(policy, policy.cost_per_pair(routed, fit.costs).mean(), (cascade - largest).mean(), squares.mean())
 
 
 def frontier(options: Sequence[Candidate], score: Callable[[Candidate], float]) -> list[Candidate]:

@@ -47,17 +47,19 @@ class Study:
         slices: Mapping[str, np.ndarray],
         untuned: np.ndarray | None = None,
         thresholds: Sequence[float | None] = (),
+        unlabelled: Sample | None = None,
     ) -> Figures:
         """`untuned` holds each pair's hidden state from the largest model before fine-tuning, for a baseline.
-        `thresholds` are those that the project's stages set, if any."""
+        `thresholds` are those that the project's stages set, if any. `unlabelled` pairs help to certify the default."""
         sample, folds, unset = self._sample, self._folds, [None] * len(self._stages)
-        paper = [paper_policy(fold.fit, fold.certify, self._goal.margin, unset) for fold in folds]
+        paper = [paper_policy(fold.fit, fold.certify, self._goal.allowed_loss, unset) for fold in folds]
         by_method = {
             name: [recalibrated(policy, method, f.fit, f.certify) for policy, f in zip(paper, folds, strict=True)]
             for name, method in METHODS.items()
         }
         gain_rule = self._goal.model_copy(update={"policy": None})
-        default, certificates = zip(*(choose_policy(f.fit, f.certify, gain_rule, unset) for f in folds), strict=True)
+        certifying = [(f.fit, f.certify.joined(unlabelled) if unlabelled else f.certify) for f in folds]
+        default, certificates = zip(*(choose_policy(*each, gain_rule, unset) for each in certifying), strict=True)
         policies = {
             "largest": [largest_alone(fold.fit) for fold in folds],
             "paper_fixed": [choose_policy(f.fit, f.certify, Routing(policy="paper_fixed"), unset)[0] for f in folds],
@@ -163,7 +165,7 @@ class Study:
 
     def _frontier(self) -> list[Figures]:
         """The gain rule's accuracy and cost at a range of budgets. These policies are not certified."""
-        fronts = [frontier(candidates(fold.fit), lambda candidate: candidate.difference) for fold in self._folds]
+        fronts = [frontier(candidates(f.fit, f.fit), lambda candidate: candidate.difference) for f in self._folds]
         budgets = np.geomspace(self._sample.costs.min(), max(front[-1].cost for front in fronts), 16)
         nearest = ([min(front, key=lambda c: abs(c.cost - budget)).policy for front in fronts] for budget in budgets)
         return [self._accuracy_and_cost(policies) for policies in nearest]

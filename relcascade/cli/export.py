@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option, Typer
 
-from relcascade.cli.options import From, To, day_option, open_period
+from relcascade.cli.options import From, FromLog, To, ToLog, day_option, open_period
 from relcascade.errors import UserError
 
 if TYPE_CHECKING:
+    from relcascade.config.settings import Settings
     from relcascade.warehouse.period import Period
 
 Output = Annotated[Path, Option(help="The file to write.")]
@@ -44,24 +45,25 @@ class Split(StrEnum):
 
 
 @contextmanager
-def _writing(
-    output: Path, first: date | None, last: date | None, *suffixes: str, days: int | None = None
-) -> Iterator["Period"]:
+def _writing(output: Path, first: date | None, last: date | None) -> Iterator["Period"]:
     from relcascade.formats.writing import require_writable
 
-    require_writable(output, *suffixes)
-    with open_period(first, last, days) as period:
+    require_writable(output)
+    with open_period(first, last) as period:
         yield period
     print(f"Wrote {output}, from {period}.")
 
 
 @contextmanager
-def _writing_sheet(output: Path, first: date | None, last: date | None, days: int | None = None) -> Iterator["Period"]:
+def _writing_sheet(output: Path) -> Iterator["Settings"]:
+    from relcascade.config.settings import load_settings
+    from relcascade.formats.writing import require_writable
+
     if output.exists():
         raise UserError(f"{output} exists, and may hold people's grades. Remove it, or give another name.")
-    with _writing(output, first, last, ".csv", ".json", days=days) as period:
-        yield period
-    print(f"From worst to best, the grades are: {', '.join(period.warehouse.settings.scale.names)}.")
+    require_writable(output, ".csv", ".json")
+    yield (settings := load_settings())
+    print(f"From worst to best, the grades are: {', '.join(settings.scale.names)}.")
     if output.suffix.lower() == ".csv":
         print(f"Have people fill in the column `grade`, then run `relcascade import {shlex.quote(str(output))}`.")
     else:
@@ -111,8 +113,9 @@ def audit(
     """Random whole queries for people to grade, without the model's grades."""
     from relcascade.judgments.sampling import export_audit
 
-    with _writing_sheet(output, first, last, days=1) as period:
+    with _writing_sheet(output), open_period(first, last, days=1) as period:
         export_audit(period, queries, seed, output)
+        print(f"Wrote {output}, from {period}.")
 
 
 @app.command()
@@ -126,5 +129,21 @@ def review(
     """The unsure pairs with most traffic. People's grades for them become overrides."""
     from relcascade.judgments.sampling import export_review
 
-    with _writing_sheet(output, first, last) as period:
+    with _writing_sheet(output), open_period(first, last) as period:
         export_review(period, pairs, below, output)
+        print(f"Wrote {output}, from {period}.")
+
+
+@app.command("next")
+def next_labels(
+    output: Sheet = Path("next.csv"),
+    first: FromLog = None,
+    last: ToLog = None,
+    pairs: Annotated[int, Option(min=1, max=100_000, help="How many to list.")] = 500,
+) -> None:
+    """Pairs from your log for people to grade next. Their grades become training labels."""
+    from relcascade.judgments.next_labels import export_next
+    from relcascade.warehouse.store import open_warehouse
+
+    with _writing_sheet(output) as settings, open_warehouse(settings, settings.stages[-1:]) as warehouse:
+        print(f"Wrote {output}, with {export_next(warehouse, pairs, first, last, output):,} pairs.")

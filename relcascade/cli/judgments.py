@@ -1,4 +1,4 @@
-"""Commands for people's ratings."""
+"""Commands for labels from people and from an LLM."""
 
 from datetime import UTC, date, datetime
 from enum import StrEnum
@@ -7,7 +7,19 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
-from relcascade.cli.options import Encoding, From, Json, To, day_option, open_period, show
+from relcascade.cli.options import (
+    Encoding,
+    From,
+    FromLog,
+    Json,
+    To,
+    ToLog,
+    day_option,
+    open_period,
+    open_project,
+    say,
+    show,
+)
 
 
 class Purpose(StrEnum):
@@ -84,6 +96,26 @@ def import_(
         is_new = import_ratings(warehouse, source, import_id, ratings)
         kept = imported_ratings(warehouse, import_id, SUMMARY_COLUMNS)
     print(describe_import(kept, settings.scale, import_id, is_new))
+
+
+def bootstrap(
+    first: FromLog = None,
+    last: ToLog = None,
+    pairs: Annotated[int, Option(min=1, max=1_000_000, help="How many to draw.")] = 5000,
+    dry_run: Annotated[bool, Option("--dry-run", help="Show the prompt and the tokens, and send nothing.")] = False,
+) -> None:
+    """Have the LLM in [llm] grade pairs from your log, to train without human labels."""
+    from relcascade.config.settings import load_settings
+    from relcascade.judgments import bootstrap as step
+    from relcascade.llm.client import Client
+    from relcascade.llm.prompt import llm_settings
+
+    llm = llm_settings(load_settings())
+    client = None if dry_run else Client(llm)
+    with open_project() as warehouse:
+        drawn = step.draw_pairs(warehouse, pairs, first, last)
+        print(step.bootstrap(warehouse, client, drawn) if client else step.describe_plan(warehouse, drawn))
+    say("To send the requests, leave out --dry-run." if dry_run else "Next, run `relcascade train`.")
 
 
 def agreement(first: From = None, last: To = None, as_json: Json = False) -> None:

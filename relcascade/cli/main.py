@@ -45,7 +45,7 @@ def _options(
 
 
 _COMMANDS: list[Any] = [
-    *(project.init, project.demo, project.doctor, judgments.import_),
+    *(project.init, project.demo, project.doctor, judgments.import_, judgments.bootstrap),
     *(training.train, training.calibrate, training.evaluate),
     *(days.run, days.backfill, days.accept, label.label),
     *(analysis.sql, analysis.report, analysis.compare, analysis.guardrail, analysis.features, judgments.agreement),

@@ -13,13 +13,15 @@ from relcascade.errors import UserError
 
 class Preset(StrEnum):
     small = "small"
+    multilingual = "multilingual"
+    rerankers = "rerankers"
     paper = "paper"
 
 
 def init(
     folder: Annotated[Path | None, Argument(help="The project's folder. Default: this one.", file_okay=False)] = None,
     preset: Annotated[
-        Preset, Option(help="small: three encoders for CPUs. paper: DeBERTa, Gemma and Llama, for GPUs.")
+        Preset, Option(help="The models. small and multilingual run on CPUs; rerankers and paper need GPUs.")
     ] = Preset.small,
     airflow: Annotated[
         bool, Option("--airflow", help="Also put the DAGs and plugins into this machine's Airflow, or renew them.")

@@ -19,8 +19,8 @@ release_app = Typer(help="List, promote or roll back releases.", no_args_is_help
 def train(
     stage: Annotated[list[str] | None, Option(help="Train only this stage. May be repeated.")] = None,
     distill: Annotated[
-        bool, Option("--distill", help="Train the cheaper stages to imitate the largest, on past days.")
-    ] = False,
+        bool, Option(help="Train the cheaper stages to imitate the largest, on pairs from the search log.")
+    ] = True,
 ) -> None:
     """Fine-tune the stages. Run it again to resume."""
     from relcascade.config.settings import load_settings
@@ -64,12 +64,15 @@ def evaluate(
         str | None, Option(help="With --probabilities: each stage's cost for a pair, as in 1,3,6.")
     ] = None,
     margin: Annotated[
-        float | None, Option(min=1e-6, max=0.99, help="The accuracy that may be lost. Default: the settings', or 0.01.")
+        float | None, Option(min=1e-6, max=0.99, help="Certify on the labels that at most this much accuracy is lost.")
     ] = None,
     slices: Annotated[
         list[str] | None, Option("--slice", help="A column of the file to break figures down by.")
     ] = None,
     untuned: Annotated[bool, Option(help="In a project, also measure the largest model before fine-tuning.")] = True,
+    llm: Annotated[
+        list[str] | None, Option(help="Also prompt this model on the server of [llm]. Give two for a cascade of them.")
+    ] = None,
     output: Annotated[
         Path | None,
         Option(file_okay=False, help="Folder for the pictures and the JSON. Default: ./evaluation; none with --json."),
@@ -82,11 +85,13 @@ def evaluate(
 
     if (probabilities is None) != (costs is None):
         raise UserError("--probabilities and --costs go together, as in: --probabilities FILE --costs 1,3,6")
+    if llm and (probabilities or len(llm) > 2):
+        raise UserError("Give --llm once or twice, in a project. A file of probabilities has no text to prompt with.")
     goal = {"margin": margin, "cost_budget": None} if margin else {}
     if probabilities and costs is not None:
         study = study_of_file(probabilities, _costs(costs), goal, slices or [])
     else:
-        study = study_of_project(goal, slices or [], untuned)
+        study = study_of_project(goal, slices or [], untuned, list(dict.fromkeys(llm or ())))
     text = json.dumps(study, indent=1, allow_nan=False)
     print(text if as_json else describe_study(study))
     if output or not as_json:

@@ -8,6 +8,7 @@ from typing import Self
 from pydantic import Field, ValidationError, model_validator
 
 from relcascade.config.data import Labels, Sources, Template
+from relcascade.config.llm import Llm
 from relcascade.config.running import Airflow, Alerts, Budget, Checks, Metrics, Scoring, Spark, Storage
 from relcascade.config.stages import PEOPLE, VOTE, Distillation, Routing, Stage
 from relcascade.errors import UserError
@@ -24,6 +25,7 @@ class Settings(Section):
     scale: Scale = Scale()
     template: Template = Template()
     labels: Labels = Labels()
+    llm: Llm | None = None
     routing: Routing = Routing()
     distillation: Distillation = Distillation()
     scoring: Scoring = Scoring()
@@ -46,8 +48,7 @@ class Settings(Section):
             raise ValueError(f"metrics.relevant_grade must be at most {self.scale.size - 1}: grades count from 0")
         if self.budget.top_k and self.budget.top_k < max(self.metrics.k):
             raise ValueError("budget.top_k must be at least the largest of metrics.k, or NDCG would lack labels")
-        by_thresholds = self.routing.policy or any(stage.threshold is not None for stage in self.stages)
-        if self.routing.cost_budget and by_thresholds:
+        if self.routing.cost_budget and not self.routing.uses_gain_rule([stage.threshold for stage in self.stages]):
             raise ValueError("routing.cost_budget chooses the policy itself: remove routing.policy and any threshold")
         return self
 

@@ -1,6 +1,6 @@
 """Settings for the cascade: its stages, their training, and the routing between them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -88,11 +88,27 @@ class Routing(Section):
     """If neither `policy` nor any stage's threshold is set, calibration tunes and certifies the gain rule."""
 
     policy: Literal["paper_fixed", "paper_tuned"] | None = None
-    margin: float = Field(0.01, gt=0, lt=1)
+    expected_margin: float = Field(0.01, gt=0, lt=1)
+    margin: float | None = Field(None, gt=0, lt=1)
     cost_budget: PositiveFloat | None = None
     confidence: float = Field(0.95, gt=0.5, lt=1)
 
+    @property
+    def kind(self) -> str:
+        """The name of the setting that holds the goal."""
+        return "cost_budget" if self.cost_budget else "margin" if self.margin else "expected_margin"
+
+    @property
+    def allowed_loss(self) -> float:
+        return self.margin or self.expected_margin
+
+    def uses_gain_rule(self, thresholds: Sequence[float | None]) -> bool:
+        return self.policy is None and all(threshold is None for threshold in thresholds)
+
+    def tests_on_labels(self, thresholds: Sequence[float | None]) -> bool:
+        return self.kind == "margin" or not self.uses_gain_rule(thresholds)
+
 
 class Distillation(Section):
-    pairs: PositiveInt = 500_000
+    pairs: PositiveInt = 100_000
     days: PositiveInt = 90

@@ -3,7 +3,7 @@
 import random
 import re
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, timedelta
 from itertools import product
 from pathlib import Path
 
@@ -12,6 +12,7 @@ import pandas as pd
 from relcascade.errors import UserError
 
 DAYS = (date(2026, 1, 5), date(2026, 1, 6))
+RARE_QUERIES = 5000
 
 _DEPARTMENTS = {
     "furniture": ("sofa", "desk", "chair", "bookshelf"),
@@ -24,7 +25,9 @@ _STYLES = ("", "modern", "classic", "compact", "large", "cheap", "vintage", "stu
 _BRANDS = ("Alder", "Brill", "Corvo", "Dunmore", "Elkin")
 # How often a generated rating is one grade off. It varies, so that some pairs are harder than others.
 _DISAGREEMENT = {"furniture": 0.02, "kitchen": 0.15, "clothing": 0.35}
+_PURPOSES = ("on sale", "for kids", "for home", "for work", "as a gift", "under 50", "in stock", "best rated")
 _RANKER_NOISE = {"keywords": 1.6, "learned": 0.8}
+_LOG_COLUMNS = ["day", "ranker", "query", "position", "impressions", "score", "product_id"]
 _SAMPLE_SETTINGS = {
     'table = "search.results"': 'path = "search_log.csv"',
     'table = "search.products"': 'path = "products.csv"',
@@ -80,8 +83,8 @@ def _rating(query: _Query, item: _Product, rng: random.Random) -> int:
     return grade
 
 
-def _log(queries: list[_Query], catalogue: list[_Product], rng: random.Random) -> pd.DataFrame:
-    rows = []
+def _log(queries: list[_Query], catalogue: list[_Product], rng: random.Random) -> list[tuple[object, ...]]:
+    rows: list[tuple[object, ...]] = []
     for day in DAYS:
         for query in rng.sample(queries, len(queries) * 3 // 4):
             items = _candidates(query, catalogue, random.Random(query.text), each=3)
@@ -89,10 +92,22 @@ def _log(queries: list[_Query], catalogue: list[_Product], rng: random.Random) -
             for ranker, noise in _RANKER_NOISE.items():
                 scored = sorted(((rng.gauss(_true_grade(query, item), noise), item.id) for item in items), reverse=True)
                 rows += [(day, ranker, query.text, rank, views, *each) for rank, each in enumerate(scored[:12], 1)]
-    return pd.DataFrame(rows, columns=["day", "ranker", "query", "position", "impressions", "score", "product_id"])
+    return rows
 
 
-def write_shop(folder: Path, rated_queries: int = 600, logged_queries: int = 120, as_csv: bool = False) -> None:
+def _rare_searches(queries: list[_Query], catalogue: list[_Product], count: int) -> list[tuple[object, ...]]:
+    """A day of many queries that are searched once, as a real log has. Certifying a cascade needs that many."""
+    rng, rows = random.Random(1), list[tuple[object, ...]]()
+    for query, purpose in rng.sample(list(product(queries, _PURPOSES)), count):
+        for rank, item in enumerate(rng.sample(_candidates(query, catalogue, rng, each=1), 2), 1):
+            score = rng.gauss(_true_grade(query, item), _RANKER_NOISE["keywords"])
+            rows.append((DAYS[0] - timedelta(days=1), "keywords", f"{query.text} {purpose}", rank, 1, score, item.id))
+    return rows
+
+
+def write_shop(
+    folder: Path, rated_queries: int = 600, logged_queries: int = 120, rare_queries: int = 0, as_csv: bool = False
+) -> None:
     """Writes `labels.csv`, and `products` and `search_log` as Parquet or CSV. No logged query is rated."""
     rng = random.Random(0)
     catalogue = _catalogue()
@@ -107,9 +122,10 @@ def write_shop(folder: Path, rated_queries: int = 600, logged_queries: int = 120
     products = [(item.id, item.title, _DEPARTMENT_OF[item.kind]) for item in catalogue]
     folder.mkdir(parents=True, exist_ok=True)
     pd.DataFrame(ratings, columns=["query", "product_id", "title", "grade"]).to_csv(folder / "labels.csv", index=False)
+    log = _log(queries[-logged_queries:], catalogue, rng) + _rare_searches(queries, catalogue, rare_queries)
     sources = {
         "products": pd.DataFrame(products, columns=["product_id", "title", "department"]),
-        "search_log": _log(queries[-logged_queries:], catalogue, rng),
+        "search_log": pd.DataFrame(log, columns=_LOG_COLUMNS),
     }
     for name, rows in sources.items():
         if as_csv:
@@ -122,7 +138,7 @@ def write_sample(folder: Path, settings: str) -> str:
     """Writes a shop as CSV files, and returns the text of `relcascade init`'s settings, edited to read them."""
     if taken := [name for name in ("labels.csv", "products.csv", "search_log.csv") if (folder / name).exists()]:
         raise UserError(f"{folder / taken[0]} exists already. Give --sample a new folder.")
-    write_shop(folder, as_csv=True)
+    write_shop(folder, rare_queries=RARE_QUERIES, as_csv=True)
     for line, edited in _SAMPLE_SETTINGS.items():
         settings = re.sub(f"(?m)^{line}.*", edited, settings, count=1)
     return settings

@@ -19,6 +19,11 @@ from relcascade.models.text import MAX_QUERY_CHARACTERS, clean_text, normalize_l
 
 _ROWS_SHOWN = 5
 _QUERY_FAULTS = {"blank_query": "is blank", "query_too_long": f"is over {MAX_QUERY_CHARACTERS} characters"}
+_SHEETS = {
+    "train": "a sheet of training pairs, which are not random",
+    "audit": "an audit of its own days",
+    "override": "a review, whose pairs are not random",
+}
 
 
 def refuse_rows(file: RatingFile, bad: pd.Series, cells: pd.Series, fault: str) -> None:
@@ -94,9 +99,10 @@ def _with_purpose(raw: pd.DataFrame, file: RatingFile, settings: Settings) -> tu
     if KEY in raw:
         raw, stated = unpack_keys(raw, file.path)
         if file.draw and file.draw not in (stated, RatingPurpose(stated.purpose)):
-            kind = "an audit of its own days" if stated.purpose == "audit" else "a review, whose pairs are not random"
-            raise UserError(f"{file.path} is {kind}. Import it without --purpose, --from and --to.")
-        return raw, stated
+            raise UserError(f"{file.path} is {_SHEETS[stated.purpose]}. Import it without --purpose, --from and --to.")
+        # A sheet's title is the whole filled template. Training needs each field, so it takes them from the catalogue.
+        needs_fields = stated.purpose == "train" and settings.template.product != "{title}"
+        return raw.drop(columns=["title"] * needs_fields), stated
     purpose, first, last = given = file.draw or RatingPurpose("train")
     has_right_days = (first and last and first <= last) if purpose == "audit" else not (first or last)
     if not has_right_days:

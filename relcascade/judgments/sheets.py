@@ -83,8 +83,8 @@ def unpack_keys(rows: pd.DataFrame, path: Path) -> tuple[pd.DataFrame, RatingPur
     for number, text in rows[KEY].items():
         key = dict(parse_qsl(text))
         try:
-            days = [] if key["purpose"] == "override" else [key["audit_from"], key["audit_to"]]
-            purposes.add(RatingPurpose("audit" if days else "override", *map(date.fromisoformat, days)))
+            days = [] if key["purpose"] in ("train", "override") else [key["audit_from"], key["audit_to"]]
+            purposes.add(RatingPurpose("audit" if days else key["purpose"], *map(date.fromisoformat, days)))
             chance = float(key["inclusion_probability"]) if days else None
             cells.append([key.get("locale", ""), key["query"], key["product_id"], chance])
         except (KeyError, ValueError) as error:

@@ -47,7 +47,7 @@ def training_batches(lengths: np.ndarray, rows: np.ndarray, training: Training) 
     """Lists the batches of every epoch, in a seeded random order. The rows of a batch have similar lengths."""
     rng = np.random.default_rng(training.seed)
     size, plan = training.batch_size, []
-    for epoch in range(math.ceil(training.epochs)):
+    for epoch in range(math.ceil(training.epochs) if len(rows) else 0):
         drawn = rng.permutation(rows)[: math.ceil(len(rows) * (training.epochs - epoch))]
         groups = np.arange(len(drawn)) // (size * _BATCHES_PER_SORT)
         epoch_batches = np.split(drawn[np.lexsort((lengths[drawn], groups))], range(size, len(drawn), size))

@@ -18,11 +18,13 @@ from transformers.trainer_callback import PrinterCallback
 from relcascade.config.settings import Settings
 from relcascade.config.stages import Stage
 from relcascade.errors import UserError
-from relcascade.models.batching import training_batches
+from relcascade.models.batching import BATCH_TOKENS, training_batches
 from relcascade.models.card import Card
 from relcascade.models.fingerprint import fingerprint, moved_with_project, recipe
-from relcascade.models.pretrained import load_trainable
-from relcascade.models.tokens import PairTokenizer
+from relcascade.models.forward import Plain
+from relcascade.models.pretrained import base_config, load_trainable
+from relcascade.models.reranker_head import FITTING_PAIRS, fit_head, is_reranker
+from relcascade.models.tokens import PairTokenizer, Tokens
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +45,8 @@ def finetune(
 
     `examples` has the columns `query`, `product_text` and `target`, which is a probability for each grade. To distil,
     pass `teacher_labels` with the same columns, and the stage trains on those. An interrupted training resumes.
+
+    If `examples` has the column `outranked`, the model learns those rows first, so that the others have the last word.
     """
     card = Card(
         template=settings.template,
@@ -79,9 +83,7 @@ def _is_up_to_date(folder: Path, wanted: Card, stage: Stage, examples: pd.DataFr
         old_recipe = recipe(stage.model_copy(update={"model": stored.base_model}), wanted.template)
         old_place = {"base_model": stored.base_model, "fingerprint": fingerprint(examples, old_recipe)}
         wanted = wanted.model_copy(update=old_place)
-    # A distilled model also counts as up to date for a plain training, which would otherwise undo the distillation.
-    ignored = None if wanted.distilled_from else {"distilled_from"}
-    return stored.model_dump(exclude=ignored) == wanted.model_dump(exclude=ignored)
+    return stored == wanted
 
 
 def _train_in_group(rank: int, size: int, stage: Stage, card: Card, examples: pd.DataFrame, work: Path) -> None:
@@ -111,16 +113,23 @@ def _train(stage: Stage, card: Card, examples: pd.DataFrame, work: Path) -> None
     encoded = pairs.encode(examples["query"].tolist(), examples["product_text"].tolist())
     lengths = np.array([len(tokens.ids) for tokens in encoded])
     targets = torch.tensor(np.stack(examples["target"]), dtype=torch.float32)
+    usable = np.flatnonzero(lengths <= pairs.max_positions)
 
-    def collate(batches: list[np.ndarray]) -> dict[str, torch.Tensor]:
-        rows = np.concatenate(batches)
+    def collate(parts: list[np.ndarray]) -> dict[str, torch.Tensor]:
+        rows = np.concatenate(parts)
         return {**pairs.pad([encoded[row] for row in rows]), "labels": targets[rows]}
 
+    outranked = np.asarray(examples.get("outranked", np.zeros(len(examples), bool)))[usable]
+    first, last = (training_batches(lengths, usable[rows], stage.training) for rows in (outranked, ~outranked))
+    arguments = training_arguments(stage, work, dtype, lora=isinstance(model, PeftModel))
+    if first:  # The learning rate must not have decayed by the time that the better labels come.
+        arguments.lr_scheduler_type = "warmup_stable_decay"
+        arguments.lr_scheduler_kwargs = {"num_decay_steps": len(last) // arguments.world_size, "decay_type": "linear"}
     trainer = Trainer(
         model,
-        training_arguments(stage, work, dtype, lora=isinstance(model, PeftModel)),
+        arguments,
         # We pass whole batches, because the Trainer's own grouping by length changes its order after a resume.
-        train_dataset=training_batches(lengths, np.flatnonzero(lengths <= pairs.max_positions), stage.training),
+        train_dataset=first + last,
         data_collator=collate,
         compute_loss_func=_cross_entropy,
         callbacks=[_Progress(stage.name)],
@@ -129,6 +138,9 @@ def _train(stage: Stage, card: Card, examples: pd.DataFrame, work: Path) -> None
     checkpoint = _last_checkpoint(work)
     if checkpoint:
         log.info("Stage %s resumes from %s", stage.name, Path(checkpoint).name)
+    elif is_reranker(base_config(stage)):
+        rows = np.random.default_rng(0).permutation(usable)[:FITTING_PAIRS]
+        fit_head(model, _reranker_scores(model, pairs, [encoded[row] for row in rows]), targets[rows].numpy())
     trainer.train(resume_from_checkpoint=checkpoint)
     if not all(parameter.isfinite().all() for parameter in model.parameters() if parameter.requires_grad):
         raise UserError(f"Training stage '{stage.name}' diverged to NaN. Lower its training.learning_rate.")
@@ -138,6 +150,14 @@ def _train(stage: Stage, card: Card, examples: pd.DataFrame, work: Path) -> None
         (model.merge_and_unload() if isinstance(model, PeftModel) else model).save_pretrained(work / "model")
         tokenizer.save_pretrained(work / "model")
         card.save(work / "model")
+
+
+@torch.no_grad()
+def _reranker_scores(model: torch.nn.Module, pairs: PairTokenizer, encoded: list[Tokens]) -> np.ndarray:
+    forward, scores = Plain(model.eval(), pairs), np.empty(len(encoded))
+    for rows in forward.batches(encoded, BATCH_TOKENS[model.device.type]):
+        scores[rows] = forward.logits([encoded[row] for row in rows])[:, 0].cpu().numpy()
+    return scores
 
 
 def training_arguments(stage: Stage, work: Path, dtype: torch.dtype, lora: bool) -> TrainingArguments:

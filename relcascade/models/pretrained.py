@@ -1,4 +1,4 @@
-"""Loads a pretrained model with a new classification head, to fine-tune it or to measure it as a baseline."""
+"""Loads a pretrained model with a head for the grades, to fine-tune it or to measure it as a baseline."""
 
 from collections.abc import Sequence
 
@@ -12,6 +12,7 @@ from relcascade.config.settings import Settings
 from relcascade.config.stages import Stage
 from relcascade.errors import UserError
 from relcascade.models.batching import BATCH_TOKENS, batches, choose_device
+from relcascade.models.reranker_head import is_reranker, widen_head
 from relcascade.models.scorer import float_type, quiet_transformers
 from relcascade.models.shortcuts import skip_unread_work
 from relcascade.models.tokens import PairTokenizer, is_decoder
@@ -34,11 +35,11 @@ def base_config(stage: Stage) -> PretrainedConfig:
 
 
 def _load_pretrained(stage: Stage, scale: Scale, dtype: torch.dtype) -> ModelAndTokenizer:
-    """Loads the layers that the stage asks for, under a new head with one output for each grade."""
+    """Loads the layers that the stage asks for, under a head with one output for each grade."""
     quiet_transformers()
     config = base_config(stage)
-    config.id2label = dict(enumerate(scale.names))
-    config.label2id = {name: grade for grade, name in enumerate(scale.names)}
+    if not (keeps_head := is_reranker(config)):
+        config.num_labels = scale.size
     config.use_cache = False
     if not is_decoder(config):
         rates = [key for key, value in config.to_dict().items() if "dropout" in key and type(value) is float]
@@ -54,9 +55,14 @@ def _load_pretrained(stage: Stage, scale: Scale, dtype: torch.dtype) -> ModelAnd
             # On a CPU, the backward pass of fused attention is slower for inputs this short.
             attn_implementation=None if torch.cuda.is_available() else "eager",
             dtype=dtype,
+            use_kernels=False,
         )
     except (OSError, ValueError) as error:
         raise _unloadable(stage, error) from error
+    if keeps_head:
+        widen_head(model, scale.size)
+    model.config.id2label = dict(enumerate(scale.names))
+    model.config.label2id = {name: grade for grade, name in enumerate(scale.names)}
     if stage.kept_layers:
         _keep_layers(model, stage)
     return model, tokenizer

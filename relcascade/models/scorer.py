@@ -149,8 +149,9 @@ class Scorer:
 
 def _load(folder: Path, precision: Precision, device: str) -> torch.nn.Module:
     try:
+        # By default, transformers would fetch kernels from the Hugging Face Hub for a GPU, and run their code.
         model = AutoModelForSequenceClassification.from_pretrained(
-            folder, dtype=float_type(precision), device_map=device
+            folder, dtype=float_type(precision), device_map=device, use_kernels=False
         )
     except torch.OutOfMemoryError as error:
         raise UserError(f"Stage '{folder.name}' does not fit the GPU's free memory. {_MEMORY_ADVICE}") from error

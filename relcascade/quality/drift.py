@@ -92,10 +92,10 @@ def audit_checks(audited: DataFrame, release: Release) -> list[Check]:
     figures = release.evaluation
     rows = audited.select("normalized_query", (F.col("grade") == F.col("audit_grade")).alias("right")).toArrow()
     queries, right = np.array(rows["normalized_query"].to_pylist()), np.array(rows["right"].to_pylist(), float)
-    if len(set(queries)) < MIN_AUDITED or "accuracy" not in figures:
+    if len(set(queries)) < MIN_AUDITED or "accuracy" not in figures or figures.get("llm"):
         return []
     certificate = figures["certificate"]
-    by_margin = release.certified and not certificate["cost_budget"]
+    by_margin = release.certified and certificate["margin"]
     promised = figures["largest_accuracy"] - certificate["margin"] if by_margin else figures["accuracy"]
     # The promised accuracy was measured on a sample too, so it has a standard error of its own.
     promise_error = (figures["accuracy_interval"][1] - figures["accuracy"]) / 1.96

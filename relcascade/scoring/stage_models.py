@@ -27,7 +27,7 @@ def trained_model(settings: Settings, stage: Stage) -> StageModel:
     return StageModel(stage, location, stage.scoring_precision, version)
 
 
-def require_fitting_card(settings: Settings, model: StageModel) -> None:
+def require_matching_settings(settings: Settings, model: StageModel) -> None:
     """Also checks the label split: under a different one, the model would have trained on some held-out queries."""
     card = Card.load(model.folder)
     if section := _changed_section(card, settings) or (card.split != settings.labels.split and "labels.split"):

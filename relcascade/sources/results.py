@@ -30,8 +30,8 @@ def readable(scanned: DataFrame) -> DataFrame:
     return scanned.where(F.col("fault").isNull()).drop("fault", "as_logged", "lines")
 
 
-def scan_log(spark: SparkSession, settings: Settings, day: date) -> DataFrame:
-    """Returns a row for each result shown on the day. `position` and `impressions` are still unvalidated text.
+def scan_log(spark: SparkSession, settings: Settings, day: date, last: date | None = None) -> DataFrame:
+    """Returns a row for each result shown on the day, or from it to `last`. `position` and `impressions` are text.
 
     A search that found nothing is a row with no `product_id` and no `position`. If the log identifies its searches,
     rows also have `search_id`, and `page`, which orders the arrays of ids that belong to one search.
@@ -39,7 +39,7 @@ def scan_log(spark: SparkSession, settings: Settings, day: date) -> DataFrame:
     Unreadable rows that may belong to the day are included, so that one pass finds both kinds. They have a `fault` and
     the text `as_logged`. The sum of `lines` is the number of source rows, before arrays were exploded.
     """
-    return _DayScan(open_log(spark, settings, day), settings).rows(day)
+    return _DayScan(open_log(spark, settings, day if last in (None, day) else None), settings).rows(day, last)
 
 
 class _DayScan:
@@ -58,10 +58,10 @@ class _DayScan:
             )
         self._position = names.position if has_positions else None
 
-    def rows(self, day: date) -> DataFrame:
+    def rows(self, day: date, last: date | None) -> DataFrame:
         table, names, source = self._table, self._names, self._source
         fault, as_logged = self._fault()
-        frame = table.frame.where(table.may_be_on(names.day, day)).withColumn(_FAULT, fault)
+        frame = table.frame.where(table.may_be_on(names.day, day, last)).withColumn(_FAULT, fault)
         # After a quote that is never closed, Spark reads many lines as one row. Each of them counts as lost.
         lines = F.coalesce(F.size(F.split(table.malformed, "\n")), F.lit(1)) if table.marks_malformed else F.lit(1)
         search_id, page = trimmed(self._text(names.search_id, "columns.search_id")), F.lit(0)

@@ -106,10 +106,12 @@ class SourceTable:
         column, kind = self.field(name, "columns.day")
         return (column if isinstance(kind, times.TIME_TYPES) else self.time(name)).cast("date")
 
-    def may_be_on(self, name: str, day: date) -> Column:
-        """True for the day's rows, and for those whose day can't be read."""
-        column, kind = self.field(name, "columns.day")
+    def may_be_on(self, name: str, day: date, last: date | None = None) -> Column:
+        """True for the rows of the day, or of the days from it to `last`, and for those whose day can't be read."""
+        (column, kind), last = self.field(name, "columns.day"), last or day
         if isinstance(kind, times.TIME_TYPES):  # Spark pushes a plain range down, and skips other days' files.
-            start, end = F.lit(day).cast(kind), F.lit(day + timedelta(days=1)).cast(kind)
+            start, end = F.lit(day).cast(kind), F.lit(last + timedelta(days=1)).cast(kind)
             return ((column >= start) & (column < end)) | column.isNull()
-        return F.coalesce(self.day(name) == F.lit(day), F.lit(True))
+        # `between` would parse the day twice.
+        days = F.sequence(F.lit(day), F.lit(last))
+        return F.coalesce(F.array_contains(days, self.day(name)), F.lit(True))

@@ -6,6 +6,7 @@ from relcascade.tables.table import (
     LOCALE,
     NORMALIZED_QUERY,
     PRODUCT_ID,
+    PRODUCT_TEXT,
     RELEASE,
     RUN_ID,
     TRUNCATED,
@@ -36,6 +37,28 @@ HUMAN_LABELS = Table(
         Column("audit_to", "date", "The last of those days."),
         Column("inclusion_probability", "double", "The query's chance to be drawn, if relcascade drew the audit."),
         Column("imported_at", "timestamp", "A later import replaces a rater's earlier ratings of the same pair."),
+    ),
+)
+
+LLM_LABELS = Table(
+    "llm_labels",
+    "One row for each answer of a prompted LLM. These are model labels, and they never enter `human_labels`.",
+    key=(),
+    partitioning=("prompt_version",),
+    columns=(
+        Column("model", "string", "The LLM's name."),
+        Column("prompt_version", "string", "Hash of the model's name, the scale, the guidelines and the template."),
+        INPUT_KEY,
+        LOCALE,
+        NORMALIZED_QUERY,
+        Column("product_id", "string", "The product; null for a pair that `evaluate` asked about."),
+        PRODUCT_TEXT,
+        Column("answer", "string", "The start of the answer as written, or of the server's refusal."),
+        Column("grade", "int", "The grade, where 0 is the worst; null if the pair was set aside."),
+        Column("probabilities", "array<float>", "Of each grade. Without log probabilities, the grade given has 1."),
+        Column("reason", "string", "Why the pair was set aside: `not_a_grade` or `refused`."),
+        Column("tokens", "int", "The tokens of the prompt and the answer; an estimate if the server gave no count."),
+        Column("answered_at", "timestamp", "When."),
     ),
 )
 
@@ -101,10 +124,10 @@ RELEASES = Table(
         Column("release", "string", "The release's name."),
         Column("event", "string", "`build`, `promote` or `rollback`."),
         Column("happened_at", "timestamp", "When."),
-        Column("accuracy", "double", "The cascade's accuracy on held-out queries."),
+        Column("accuracy", "double", "The cascade's accuracy on held-out queries; null if only an LLM labelled them."),
         Column("largest_accuracy", "double", "The largest stage's accuracy alone, on the same queries."),
         Column("relative_cost", "double", "The cascade's compute over that of the largest stage alone."),
     ),
 )
 
-HISTORY = (HUMAN_LABELS, STAGE_SCORES, QUALITY_CHECKS, ACCEPTANCES, RELEASES)
+HISTORY = (HUMAN_LABELS, LLM_LABELS, STAGE_SCORES, QUALITY_CHECKS, ACCEPTANCES, RELEASES)

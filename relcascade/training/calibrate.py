@@ -3,38 +3,53 @@
 import logging
 
 import numpy as np
+import pandas as pd
 
 from relcascade.cascade.choice import choose_policy
 from relcascade.cascade.figures import Bootstrap, Figures, describe, with_intervals
-from relcascade.cascade.folds import label
+from relcascade.cascade.folds import cross_fitted, label
 from relcascade.cascade.policy import Policy
+from relcascade.cascade.sample import UNLABELLED
+from relcascade.config.stages import Routing
 from relcascade.errors import UserError
 from relcascade.release import Release, ReleasedStage, Releases
+from relcascade.scoring.pairs import score_pairs
 from relcascade.scoring.stage_models import released_model, usable_release
-from relcascade.training.held_out import HeldOut, held_out, score_pairs
+from relcascade.training.held_out import HELD_OUT, held_out
 from relcascade.training.promote import promote, record_event
 from relcascade.warehouse.store import Warehouse
 
 log = logging.getLogger(__name__)
 
+_ONE_SIDED = 1.645 / 1.96  # from half of a 95% interval to the distance of a one-sided 95% bound
+
 
 def build_release(warehouse: Warehouse, from_live: bool = False) -> Release:
-    """Uses the latest trained models, or the live release's if `from_live`. Measures on the certifying queries."""
+    """Uses the latest trained models, or the live release's if `from_live`.
+
+    It is measured on the certifying labels or, if the certificate reads none, on all held-out labels by cross-fitting.
+    """
     settings, models = warehouse.settings, []
     if from_live:
         live = usable_release(settings)
         models = [released_model(settings, live, stage) for stage in live.trained_stages]
     labels = held_out(warehouse, models)
-    fit, certify = (labels.sample.take(labels.rows(split)) for split in ("fit", "certify"))
+    fit, certify = (labels.sample.take(labels.rows(split)) for split in HELD_OUT)
     thresholds = [model.stage.threshold for model in labels.models]
     policy, certificate = choose_policy(fit, certify, settings.routing, thresholds)
-    predictions, bootstrap = label(policy, certify), Bootstrap(certify.grades, certify.queries, settings.scale.size)
+    on_labels = settings.routing.tests_on_labels(thresholds)
+    rows = labels.rows(*(["certify"] if on_labels else HELD_OUT)) & (labels.sample.grades != UNLABELLED)
+    measured = labels.sample.take(rows)
+    predictions = label(policy, measured) if on_labels else cross_fitted(policy, measured)
+    bootstrap = Bootstrap(measured.grades, measured.queries, settings.scale.size)
     names = [model.stage.name for model in labels.models]
-    evaluation = describe(predictions, certify, names, bootstrap) | {
+    evaluation = describe(predictions, measured, names, bootstrap) | {
+        "llm": labels.llm,
+        "certify_queries": certify.query_count,
         "certify_share": settings.labels.split.certify,
-        "largest_accuracy": float(certify.largest_right.mean()),
+        "largest_accuracy": float(measured.largest_right.mean()),
         "certificate": certificate and certificate.model_dump(),
-        "against_live": _against_live(warehouse, labels, predictions.grade == certify.grades, bootstrap),
+        "against_live": _against_live(warehouse, labels.inputs[rows], predictions.grade, bootstrap),
     }
     stages = [
         ReleasedStage(
@@ -59,7 +74,9 @@ def build_release(warehouse: Warehouse, from_live: bool = False) -> Release:
     return release
 
 
-def _against_live(warehouse: Warehouse, labels: HeldOut, right: np.ndarray, bootstrap: Bootstrap) -> Figures | None:
+def _against_live(
+    warehouse: Warehouse, inputs: pd.DataFrame, grades: np.ndarray, bootstrap: Bootstrap
+) -> Figures | None:
     """The new release's accuracy minus the live release's, on the same pairs. None if no live release can run."""
     settings = warehouse.settings
     if Releases(settings.storage.releases).live_name() is None:
@@ -69,10 +86,10 @@ def _against_live(warehouse: Warehouse, labels: HeldOut, right: np.ndarray, boot
     except UserError as error:
         log.warning("The new release is not compared with the live one, because the live one can't run. %s", error)
         return None
-    inputs = labels.inputs[labels.rows("certify")]
     models = [released_model(settings, live, stage) for stage in live.stages]
     policy = Policy.model_validate(live.policy | {"stages": range(len(models))})
-    live_right = policy.route(score_pairs(warehouse, models, inputs)).grade == inputs["grade"].to_numpy()
+    truth = inputs["grade"].to_numpy()
+    right, live_right = grades == truth, policy.route(score_pairs(warehouse, models, inputs)).grade == truth
     return {
         "release": live.name,
         "certified": live.certified,
@@ -81,9 +98,10 @@ def _against_live(warehouse: Warehouse, labels: HeldOut, right: np.ndarray, boot
 
 
 def promote_if_it_passes(warehouse: Warehouse, candidate: Release) -> None:
-    """Makes the release live unless it is worse than the live one. A project's first release always passes."""
+    """Makes the release live, unless it is no better than guessing or is worse than the live one."""
     settings = warehouse.settings
-    if Releases(settings.storage.releases).live_name() and (reason := _why_not(candidate, settings.routing.margin)):
+    is_first = Releases(settings.storage.releases).live_name() is None
+    if reason := _no_better_than_guessing(candidate) or (not is_first and _worse(candidate, settings.routing)):
         raise UserError(
             f"Release {candidate.name} was not promoted, because {reason}. "
             f"To make it live anyway, run: relcascade release promote {candidate.name}"
@@ -91,7 +109,19 @@ def promote_if_it_passes(warehouse: Warehouse, candidate: Release) -> None:
     promote(warehouse, candidate)
 
 
-def _why_not(candidate: Release, margin: float) -> str | None:
+def _no_better_than_guessing(candidate: Release) -> str | None:
+    """Any way of guessing has a kappa of 0. Accuracy would not do, since the commonest grade can be hard to beat."""
+    kappa, interval = candidate.evaluation["kappa"], candidate.evaluation["kappa_interval"]
+    if kappa is not None and kappa > (interval[1] - kappa) * _ONE_SIDED:
+        return None
+    return (
+        f"{candidate.evaluation['pairs']:,} held-out labels don't show that it is better than guessing. "
+        "Import more labels, or raise the largest stage's training.epochs"
+    )
+
+
+def _worse(candidate: Release, routing: Routing) -> str | None:
+    margin = routing.allowed_loss
     if (against := candidate.evaluation["against_live"]) is None:
         return "it could not be compared with the live release"
     if (loss := -against["difference"]) > margin:

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from relcascade.cascade.figures import Figures
-from relcascade.cascade.sample import Sample
+from relcascade.cascade.sample import UNLABELLED, Sample
 from relcascade.cascade.study import Study
 from relcascade.config.data import Split
 from relcascade.config.settings import load_settings
@@ -35,26 +35,32 @@ def study_of_file(path: Path, costs: list[float], goal: dict[str, Any], slices: 
     return Study(sample, stages, Routing(**goal), Split()).run(_slices(rows, slices)) | {"grade_names": names}
 
 
-def study_of_project(goal: dict[str, Any], slices: list[str], untuned: bool) -> Figures:
-    """`goal` holds the settings of [routing] that the command line overrides."""
+def study_of_project(goal: dict[str, Any], slices: list[str], untuned: bool, llms: list[str]) -> Figures:
+    """`goal` holds the settings of [routing] that the command line overrides. `llms` are models to prompt."""
     from relcascade.training.held_out import held_out  # Imported here, so that evaluating a file needs no Spark.
+    from relcascade.training.prompted import prompted_baselines
     from relcascade.warehouse.store import open_warehouse
 
     settings = load_settings()
+    names = [stage.name for stage in settings.stages]
     with open_warehouse(settings, settings.stages) as warehouse:
         labels = held_out(warehouse)
-    names = [stage.name for stage in settings.stages]
-    study = Study(labels.sample, names, settings.routing.model_copy(update=goal), settings.labels.split)
-    stored = {name: labels.inputs["slices"].str[place] for place, name in enumerate(settings.labels.slices)}
-    slice_values, features = _slices(labels.inputs[["query", "locale"]].assign(**stored), [*stored, *slices]), None
+        study = Study(labels.sample.labelled, names, settings.routing.model_copy(update=goal), settings.labels.split)
+        prompted = prompted_baselines(warehouse, labels, llms) if llms else {}
+    is_labelled = labels.sample.grades != UNLABELLED
+    inputs = labels.inputs[is_labelled]
+    slice_names = () if labels.llm else settings.labels.slices  # Only a label file has such columns.
+    stored = {name: inputs["slices"].str[place] for place, name in enumerate(slice_names)}
+    slice_values, features = _slices(inputs[["query", "locale"]].assign(**stored), [*stored, *slices]), None
     if untuned:
         from relcascade.models.pretrained import untuned_features  # Imported here, because it loads torch.
 
         log.info("Running %s without fine-tuning, as a baseline", settings.stages[-1].model)
-        texts = labels.inputs["query"].tolist(), labels.inputs["product_text"].tolist()
+        texts = inputs["query"].tolist(), inputs["product_text"].tolist()
         features = untuned_features(settings, settings.stages[-1], *texts)
-    figures = study.run(slice_values, features, [stage.threshold for stage in settings.stages])
-    return figures | {"grade_names": list(settings.scale.names)}
+    thresholds = [stage.threshold for stage in settings.stages]
+    figures = study.run(slice_values, features, thresholds, labels.sample.take(~is_labelled))
+    return figures | {"grade_names": list(settings.scale.names), "llm": labels.llm, "prompted": prompted}
 
 
 def _slices(rows: pd.DataFrame, named: list[str]) -> dict[str, np.ndarray]:

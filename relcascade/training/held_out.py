@@ -1,26 +1,24 @@
-"""Scores and times the stages on the held-out labels, with the same executors and scorer as the daily run."""
+"""Gathers the pairs of the held-out queries, and scores and times the stages on them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from pyspark.sql import DataFrame
 
-from relcascade.cascade.sample import Sample
+from relcascade.cascade.sample import UNLABELLED, Sample
 from relcascade.errors import UserError
 from relcascade.models.card import StageModel
-from relcascade.scoring.cache import scores_for
-from relcascade.scoring.stage_models import require_fitting_card, trained_model
-from relcascade.scoring.udfs import timing_udf
-from relcascade.tables.working import PAIRS
-from relcascade.training.examples import labelled_inputs
-from relcascade.warehouse.frames import persisting
+from relcascade.scoring.pairs import score_pairs, seconds_per_pair
+from relcascade.scoring.stage_models import require_matching_settings, trained_model
+from relcascade.training.examples import held_out_labels, unlabelled_inputs
 from relcascade.warehouse.store import Warehouse
 
-MIN_PAIRS = 50
-_TIMED_PAIRS = 512
-_TIMED_PAIRS_ON_GPU = 4096
+HELD_OUT = ("fit", "certify")
+MIN_LABELS = 20
+_MIN_LABELS_IN_A_SPLIT = 50
+# A certificate that reads no label gains little from more pairs than this, and every stage must score each of them.
+_ENOUGH_PAIRS = 10_000
 
 
 @dataclass(frozen=True)
@@ -29,60 +27,47 @@ class HeldOut:
     sample: Sample
     models: list[StageModel]
     seconds: list[float]  # each stage's time for one pair
+    llm: str | None  # the LLM that gave the labels, or None if people did
 
-    def rows(self, split: str) -> np.ndarray:
-        return self.inputs["split"].to_numpy() == split
+    def rows(self, *splits: str) -> np.ndarray:
+        return self.inputs["split"].isin(splits).to_numpy()
 
 
 def held_out(warehouse: Warehouse, models: Sequence[StageModel] = ()) -> HeldOut:
-    """Scores the latest `labels.window` held-out pairs with `models`, which default to the latest trained ones."""
+    """Scores the latest `labels.window` held-out labels with `models`, which default to the latest trained ones.
+
+    If the labels are few and the certificate reads none, it adds pairs of held-out queries from the search log.
+    """
     settings = warehouse.settings
     models = list(models) or [trained_model(settings, stage) for stage in settings.stages]
     for model in models:
-        require_fitting_card(settings, model)
-    inputs = labelled_inputs(warehouse, "fit", "certify")
+        require_matching_settings(settings, model)
+    inputs, llm = held_out_labels(warehouse, HELD_OUT)
     inputs = inputs.sort_values(["labelled_at", "input_key"]).tail(settings.labels.window).sort_index()
-    for split in ("fit", "certify"):
-        if (count := (inputs["split"] == split).sum()) < MIN_PAIRS:
-            raise UserError(
-                f"The '{split}' queries have {count} labelled pairs, and at least {MIN_PAIRS} are needed. "
-                f"Import more labels, or raise labels.split.{split} and train again."
-            )
+    on_labels = settings.routing.tests_on_labels([model.stage.threshold for model in models])
+    _require_enough(inputs, on_labels)
+    if not on_labels and len(models) > 1 and len(inputs) < _ENOUGH_PAIRS:
+        more = unlabelled_inputs(warehouse, _ENOUGH_PAIRS - len(inputs), HELD_OUT, inputs).assign(grade=UNLABELLED)
+        inputs = pd.concat([inputs, more], ignore_index=True) if len(more) else inputs
+    if not set(HELD_OUT) <= set(inputs["split"]):
+        raise UserError("Too few queries are held out to fit and to certify a policy. Import labels of more queries.")
     queries = pd.factorize(inputs["query"])[0]
     stacked = score_pairs(warehouse, models, inputs)
     timed = inputs.iloc[np.argsort(queries, kind="stable")]  # The daily run also scores pairs grouped by query.
-    seconds = _seconds_per_pair(warehouse, models, timed)
+    seconds = seconds_per_pair(warehouse, models, timed)
     sample = Sample(stacked, inputs["grade"].to_numpy(), queries, np.array(seconds) / seconds[-1])
-    return HeldOut(inputs, sample, models, seconds)
+    return HeldOut(inputs, sample, models, seconds, llm)
 
 
-def score_pairs(warehouse: Warehouse, models: Sequence[StageModel], inputs: pd.DataFrame) -> np.ndarray:
-    """Returns probabilities shaped (inputs, models, grades). `inputs` has `input_key`, `query` and `product_text`."""
-    frame, columns = _to_spark(warehouse, inputs), []
-    for model in models:
-        with persisting() as persist:
-            scores = scores_for(warehouse, model, frame, "calibration", persist).select("input_key", "probabilities")
-            found = scores.toArrow().to_pandas().set_index("input_key")["probabilities"].reindex(inputs["input_key"])
-        if found.isna().any():
+def _require_enough(labels: pd.DataFrame, on_labels: bool) -> None:
+    if len(labels) < MIN_LABELS or labels["query"].nunique() < 2:
+        raise UserError(
+            f"The held-out queries have {len(labels)} labelled pairs, and at least {MIN_LABELS} of several queries are "
+            "needed. Import labels of more queries, or raise labels.split and train again."
+        )
+    for split in HELD_OUT if on_labels else ():
+        if (count := (labels["split"] == split).sum()) < _MIN_LABELS_IN_A_SPLIT:
             raise UserError(
-                f"Stage '{model.stage.name}' gives NaN probabilities for {found.isna().sum():,} of {len(found):,} "
-                f"pairs, such as one of the query {inputs['query'].iloc[found.isna().argmax()]!r}. It runs in "
-                f"{model.precision}: set a wider `precision`, or train it again with a lower learning rate."
+                f"The '{split}' queries have {count} labelled pairs, and at least {_MIN_LABELS_IN_A_SPLIT} are needed "
+                "for routing.margin or the paper's rule. Import more labels, or use the default routing."
             )
-        columns.append(np.stack(found))
-    return np.stack(columns, axis=1).astype(float)
-
-
-def _to_spark(warehouse: Warehouse, inputs: pd.DataFrame) -> DataFrame:
-    rows = inputs[["input_key", "query", "product_text"]].rename(columns={"query": "normalized_query"})
-    return warehouse.rows(PAIRS, rows.to_dict("records"))
-
-
-def _seconds_per_pair(warehouse: Warehouse, models: Sequence[StageModel], inputs: pd.DataFrame) -> list[float]:
-    """Times all stages in one Spark task, so that they run on the same machine and only one worker loads torch."""
-    counts = [_TIMED_PAIRS_ON_GPU if model.stage.spark.gpus else _TIMED_PAIRS for model in models]
-    seconds = (
-        timing_udf(model, count)("normalized_query", "product_text")
-        for model, count in zip(models, counts, strict=True)
-    )
-    return list(_to_spark(warehouse, inputs[: max(counts)]).coalesce(1).select(*seconds).collect()[0])

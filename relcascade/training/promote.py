@@ -12,8 +12,9 @@ log = logging.getLogger(__name__)
 
 
 def record_event(warehouse: Warehouse, release: Release, event: str) -> None:
-    figures = {name: release.evaluation.get(name) for name in ("accuracy", "largest_accuracy", "relative_cost")}
-    row = {"release": release.name, "event": event, "happened_at": datetime.now(UTC), **figures}
+    names = ["relative_cost"] if release.evaluation.get("llm") else ["accuracy", "largest_accuracy", "relative_cost"]
+    figures = dict.fromkeys(RELEASES.types) | {name: release.evaluation.get(name) for name in names}
+    row = figures | {"release": release.name, "event": event, "happened_at": datetime.now(UTC)}
     warehouse.append(RELEASES, warehouse.rows(RELEASES, [row]))
 
 

@@ -11,10 +11,11 @@ import pandas as pd
 from relcascade.config.settings import Settings
 from relcascade.config.stages import Stage
 from relcascade.errors import UserError
+from relcascade.models.card import Card
 from relcascade.models.finetune import finetune
 from relcascade.models.pretrained import base_config
 from relcascade.training.distill import label_with_teacher
-from relcascade.training.examples import labelled_inputs
+from relcascade.training.examples import training_examples
 from relcascade.warehouse.store import Warehouse
 
 log = logging.getLogger(__name__)
@@ -24,7 +25,7 @@ MIN_EXAMPLES = 100
 Connect = Callable[[Sequence[Stage]], AbstractContextManager[Warehouse]]
 
 
-def train(settings: Settings, connect: Connect, stages: Sequence[Stage], distill: bool = False) -> None:
+def train(settings: Settings, connect: Connect, stages: Sequence[Stage], distill: bool = True) -> None:
     """`connect` opens a warehouse whose executors can score the given stages. We close it while a model trains, so
     that idle executors hold no GPU."""
     for stage in stages:  # We check every model's name now, so that a typo in the last one fails before any training.
@@ -32,6 +33,9 @@ def train(settings: Settings, connect: Connect, stages: Sequence[Stage], distill
     with connect(()) as warehouse:
         examples = _examples(warehouse)
     largest = settings.stages[-1]
+    if distill and largest not in stages and not Card.exists(Path(settings.storage.models, largest.name)):
+        log.info("Stage %s is not trained yet, so there is no model to distil from.", largest.name)
+        distill = False
     students = [stage for stage in stages if distill and stage != largest]
     for stage in stages:
         if stage not in students:
@@ -44,11 +48,12 @@ def train(settings: Settings, connect: Connect, stages: Sequence[Stage], distill
 
 
 def _examples(warehouse: Warehouse) -> pd.DataFrame:
-    examples = labelled_inputs(warehouse, "train")
+    examples = training_examples(warehouse)
     if len(examples) < MIN_EXAMPLES:
+        bootstrap = ", or run `relcascade bootstrap`: only answers to the current model and guidelines count"
         raise UserError(
-            f"Training needs at least {MIN_EXAMPLES} labelled pairs and has {len(examples)}, "
-            "after the held-out queries are set aside. Import more labels."
+            f"Training needs at least {MIN_EXAMPLES} labelled pairs and has {len(examples)}, after the held-out "
+            f"queries are set aside. Import more labels{bootstrap if warehouse.settings.llm else ''}."
         )
     totals = np.stack(examples["target"]).sum(axis=0)
     if unseen := [name for name, total in zip(warehouse.settings.scale.names, totals, strict=True) if not total]:

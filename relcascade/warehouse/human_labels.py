@@ -35,7 +35,7 @@ def current_grades(labels: DataFrame, spellings: Iterable[str], scale: Scale, *a
             f"The imported rating {unreplaced['rating']!r} is off the [scale] of the settings ({scale.describe()}). "
             "Restore the scale under which it was imported, or undo its import."
         )
-    graded = pa.table({"rating": list(grades), "grade": pa.array(grades.values(), pa.int32())})
+    graded = pa.table({"rating": pa.array(list(grades), pa.string()), "grade": pa.array(grades.values(), pa.int32())})
     return rows.join(F.broadcast(labels.sparkSession.createDataFrame(graded)), "rating", "inner")
 
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -5,21 +7,23 @@ from benchmarks.certificate import trials
 from relcascade.cascade.bounds import HEAVIEST_QUERY, lower_bound, standard_error
 from relcascade.cascade.certificate import certified_policy
 from relcascade.cascade.folds import label
+from relcascade.cascade.sample import UNLABELLED
 from relcascade.config.stages import Routing
 from relcascade.errors import UserError
 from tests.kit import generated_sample
 
+ON_LABELS = Routing(margin=0.01)
 TWO_STAGES = {"noise": (1.0, 0.1), "costs": (0.1, 1)}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("goal", [Routing(), Routing(cost_budget=0.4)], ids=["margin", "budget"])
+@pytest.mark.parametrize("goal", [Routing(), ON_LABELS, Routing(cost_budget=0.4)], ids=lambda goal: goal.kind)
 def test_over_200_trials_the_promise_fails_no_more_often_than_stated(goal):
     population = generated_sample(4000, **TWO_STAGES)
     cheap_loss = (
         population.largest_right.mean() - (population.probabilities[:, 0].argmax(1) == population.grades).mean()
     )
-    assert cheap_loss > 3 * goal.margin  # There is a false promise to be made.
+    assert cheap_loss > 3 * goal.allowed_loss  # There is a false promise to be made.
     outcomes = trials(population, goal, labels=3000, count=200)
     assert outcomes["broken"].mean() <= 1 - goal.confidence
     assert outcomes["certified"].mean() > 0.9
@@ -54,12 +58,26 @@ def test_a_small_sample_without_a_difference_proves_nothing():
 
 def test_with_too_few_labels_the_largest_runs_alone_and_the_labels_asked_for_are_enough():
     fit, few = generated_sample(800, 1), generated_sample(40, 2)
-    policy, certificate = certified_policy(fit, few, Routing())
+    policy, certificate = certified_policy(fit, few, ON_LABELS)
     assert (policy.stages, certificate.passed) == ((2,), False)
     np.testing.assert_array_equal(label(policy, fit).grade, fit.largest_grades)
     queries = (len(few) + certificate.labels_needed) // 5
-    passes = [certified_policy(fit, generated_sample(queries, seed), Routing())[1].passed for seed in range(3, 13)]
+    passes = [certified_policy(fit, generated_sample(queries, seed), ON_LABELS)[1].passed for seed in range(3, 13)]
     assert sum(passes) >= 6
+
+
+def test_by_default_unlabelled_pairs_certify_a_saving_that_a_few_labels_cannot():
+    def with_few_labels(sample):
+        return replace(sample, grades=np.where(sample.queries < 8, sample.grades, UNLABELLED))
+
+    fit, certify = (with_few_labels(generated_sample(1500, seed)) for seed in (1, 2))
+    assert not certified_policy(fit, certify, ON_LABELS)[1].passed
+    policy, certificate = certified_policy(fit, certify, Routing())
+    assert (certificate.passed, certificate.expected_margin, certificate.margin) == (True, 0.01, None)
+    population = generated_sample(20_000, 3)
+    labelled = label(policy, population)
+    assert labelled.cost.mean() < 0.8
+    assert (labelled.grade == population.grades).mean() > population.largest_right.mean() - 0.01
 
 
 def test_a_stage_that_earns_nothing_is_dropped():

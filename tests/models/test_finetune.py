@@ -108,7 +108,17 @@ def test_an_up_to_date_stage_is_not_trained_again(tmp_path):
         finetune(settings, stage, EXAMPLES, tmp_path / "s", teacher_labels=rows)
         for rows in (EXAMPLES[9:], EXAMPLES[9:], None)
     ]
-    assert distillations == [True, False, False]
+    assert distillations == [True, False, True]
+
+
+def test_a_few_better_labels_have_the_last_word_over_many_outranked_ones(tmp_path):
+    better = colour_examples(200).query("grade < 2")
+    swapped = colour_examples(600).query("grade < 2")
+    swapped = swapped.assign(target=list(np.eye(5)[1 - swapped["grade"]]), outranked=True)
+    stage = Stage(name="s", model=tiny_model(tmp_path / "base", "bert"), training={"epochs": 8, "learning_rate": 1e-2})
+    finetune(make_settings(tmp_path), stage, pd.concat([better.assign(outranked=False), swapped]), tmp_path / "s")
+    scores = Scorer(tmp_path / "s").score(better["query"].tolist(), better["product_text"].tolist())
+    assert (scores.probabilities.argmax(axis=1) == better["grade"]).mean() > 0.9
 
 
 @pytest.mark.slow

@@ -4,26 +4,24 @@ from contextlib import nullcontext
 from datetime import UTC, datetime
 
 import pandas as pd
+import pyarrow as pa
 import pytest
 
-from relcascade.daily.extract import extract
-from relcascade.demo.generate import DAYS, write_shop
+from relcascade.demo.generate import write_shop
 from relcascade.errors import UserError
 from relcascade.judgments.imports import import_ratings
 from relcascade.judgments.layouts import RatingFile
 from relcascade.judgments.ratings import read_ratings
 from relcascade.release import Releases
 from relcascade.tables.history import RELEASES, STAGE_SCORES
-from relcascade.tables.working import PAIRS
 from relcascade.training import promote as releases
 from relcascade.training.calibrate import build_release, promote_if_it_passes
 from relcascade.training.distill import label_with_teacher
-from relcascade.training.examples import labelled_inputs
+from relcascade.training.examples import labelled_inputs, training_examples
 from relcascade.training.held_out import held_out
 from relcascade.training.summaries import describe_release
 from relcascade.training.train import train
-from relcascade.warehouse.inputs import label_split
-from relcascade.warehouse.run import new_run_id
+from relcascade.warehouse.inputs import input_key, label_split
 from tests.kit import make_settings, poison, tiny_model
 
 
@@ -33,7 +31,7 @@ def load(warehouse, path, year=2026):
 
 
 def fit(warehouse, stages=None):
-    train(warehouse.settings, lambda _: nullcontext(warehouse), stages or warehouse.settings.stages)
+    train(warehouse.settings, lambda _: nullcontext(warehouse), stages or warehouse.settings.stages, distill=False)
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +52,7 @@ def project(folder, new_warehouse):
             {"name": "large", "model": "./base", "match_marks": True, "training": training, "spark": one_by_one},
         ]
         sources = {"results": {"path": "search_log.parquet"}, "products": {"path": "products.parquet"}}
-        return new_warehouse(make_settings(folder, stages=stages, sources=sources, **sections))
+        return new_warehouse(make_settings(folder, **{"stages": stages, "sources": sources} | sections))
 
     return open_with
 
@@ -69,9 +67,10 @@ def first(project, folder):
     return release
 
 
-def test_few_labels_give_the_largest_stage_alone_and_say_so(first, folder):
+def test_few_queries_give_the_largest_stage_alone_and_say_so(first, folder):
     assert (first.stage_names, first.stages[0].relative_cost) == (["large"], 1)
     assert first.evaluation["accuracy"] == first.evaluation["largest_accuracy"] > 0.4
+    assert first.evaluation["pairs"] > 400  # Both held-out splits measure it.
     assert "the largest stage runs alone" in describe_release(first)
     assert Releases(folder / "releases").live_name() == first.name
 
@@ -84,17 +83,23 @@ def test_a_second_import_adds_nothing_and_no_query_is_in_two_splits(first, proje
     assert (inputs.groupby("query")["split"].nunique().max(), inputs["split"].nunique()) == (1, 3)
 
 
-def test_distilling_takes_the_days_pairs_but_never_a_held_out_query(first, project):
+def test_distilling_takes_the_logs_pairs_before_any_day_has_run_but_never_a_held_out_query(first, project, folder):
     warehouse = project()
-    examples = labelled_inputs(warehouse, "train")
-    with pytest.raises(UserError, match="no day has run"):
-        label_with_teacher(warehouse, examples)
-    extract(warehouse, first, DAYS[0], new_run_id())
-    pairs = warehouse.read(PAIRS).withColumn("split", label_split(warehouse.settings.labels.split)).toPandas()
+    examples = training_examples(warehouse)
+    logged = pd.read_parquet(folder / "search_log.parquet").merge(pd.read_parquet(folder / "products.parquet"))
+    texts = logged[["query", "title"]].set_axis(["normalized_query", "product_text"], axis=1)
+    columns = {"split": label_split(warehouse.settings.labels.split), "input_key": input_key()}
+    pairs = warehouse.spark.createDataFrame(pa.table(texts)).withColumns(columns).toPandas()
     assert pairs["split"].nunique() == 3
     teacher_labels = label_with_teacher(warehouse, examples)
     assert set(teacher_labels["input_key"]) == {*examples["input_key"], *pairs["input_key"][pairs["split"] == "train"]}
     assert teacher_labels["target"].map(sum).tolist() == pytest.approx([1] * len(teacher_labels), abs=1e-5)
+
+
+def test_without_a_log_distilling_goes_on_with_the_labelled_pairs(first, project):
+    warehouse = project(sources={"results": {"table": "not_yet"}, "products": {"table": "not_yet"}})
+    examples = training_examples(warehouse)
+    assert label_with_teacher(warehouse, examples)["input_key"].tolist() == examples["input_key"].tolist()
 
 
 def test_a_worse_candidate_is_not_promoted_and_one_stage_is_replaced_alone(first, project, folder):
@@ -102,8 +107,8 @@ def test_a_worse_candidate_is_not_promoted_and_one_stage_is_replaced_alone(first
     scores_before = warehouse.read(STAGE_SCORES).count()
     fit(warehouse, warehouse.settings.stages[1:])
     candidate = build_release(warehouse)
-    assert warehouse.read(STAGE_SCORES).count() - scores_before == len(labelled_inputs(warehouse, "fit", "certify"))
-    with pytest.raises(UserError, match=f"not promoted.*release promote {candidate.name}"):
+    assert warehouse.read(STAGE_SCORES).count() - scores_before == scores_before / 2
+    with pytest.raises(UserError, match=f"not promoted.*better than guessing.*release promote {candidate.name}"):
         promote_if_it_passes(warehouse, candidate)
     store = Releases(folder / "releases")
     assert store.live_name() == first.name
@@ -124,9 +129,14 @@ def test_a_recalibration_keeps_the_live_models_and_one_without_a_comparison_is_n
         stage.model_version for stage in first.trained_stages
     ]
     assert again.evaluation["against_live"]["difference"] == 0
-    for against, message in ((None, "could not be compared"), ({"difference": 0, "certified": True}, "is certified")):
+    for message, against in {
+        "could not be compared": None,
+        "2.0 points less accurate": {"difference": -0.02},
+        "is certified": {"difference": 0, "certified": True},
+    }.items():
+        evaluation = again.evaluation | {"against_live": against}
         with pytest.raises(UserError, match=message):
-            promote_if_it_passes(warehouse, again.model_copy(update={"evaluation": {"against_live": against}}))
+            promote_if_it_passes(warehouse, again.model_copy(update={"evaluation": evaluation}))
 
 
 def test_a_corrected_file_replaces_its_ratings_and_a_new_template_field_needs_a_new_import(project, tmp_path):
@@ -161,7 +171,7 @@ def test_a_rating_off_a_new_scale_stops_training_only_until_it_is_replaced(proje
 def test_calibration_takes_the_latest_labels_and_names_a_model_that_gives_nan(first, project, folder):
     later = pd.read_csv(folder / "labels.csv", dtype=str)
     later.assign(title=later["title"] + " poison").to_csv(folder / "later.csv", index=False)
-    warehouse = project(labels={"window": 300})
+    warehouse = project(labels={"window": 300}, routing={"margin": 0.01})
     load(warehouse, folder / "later.csv", year=2027)
     assert held_out(warehouse).inputs["product_text"].str.endswith("poison").tolist() == [True] * 300
     poison(folder / "models" / "small")
@@ -176,7 +186,8 @@ def test_calibration_takes_the_latest_labels_and_names_a_model_that_gives_nan(fi
         ({"template": {"product": "{title}!"}}, r"another \[template\]"),
         ({"layers": 2}, "another `layers`"),
         ({"storage": {"models": "elsewhere"}}, "no trained model"),
-        ({"labels": {"window": 60}}, "at least 50 are needed"),
+        ({"labels": {"window": 60}, "routing": {"margin": 0.01}}, "at least 50 are needed"),
+        ({"labels": {"window": 19}}, "at least 20 of several queries"),
         ({"storage": {"namespace": "empty"}}, "no human labels"),
     ],
 )
