@@ -71,11 +71,11 @@ def import_(
 ) -> None:
     """Load people's ratings: for training, as an audit, or as overrides."""
     from relcascade.config.settings import load_settings
-    from relcascade.judgments.imports import import_ratings, imported_ratings, undo_import
+    from relcascade.judgments.imports import import_ratings, imported_ratings, training_size, undo_import
     from relcascade.judgments.layouts import RatingFile
     from relcascade.judgments.ratings import read_ratings
     from relcascade.judgments.sheets import RatingPurpose
-    from relcascade.judgments.summary import SUMMARY_COLUMNS, counted, describe_import
+    from relcascade.judgments.summary import SUMMARY_COLUMNS, counted, describe_import, expectations
     from relcascade.warehouse.store import open_warehouse
 
     settings = load_settings()
@@ -95,7 +95,9 @@ def import_(
     with open_warehouse(settings) as warehouse:
         is_new = import_ratings(warehouse, source, import_id, ratings)
         kept = imported_ratings(warehouse, import_id, SUMMARY_COLUMNS)
-    print(describe_import(kept, settings.scale, import_id, is_new))
+        trains = kept["purpose"].iloc[0] == "train"
+        outlook = expectations(*training_size(warehouse), settings.labels.split) if trains else ""
+    print(describe_import(kept, settings.scale, import_id, is_new, outlook))
 
 
 def bootstrap(

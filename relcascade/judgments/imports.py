@@ -51,6 +51,13 @@ def imported_ratings(warehouse: Warehouse, import_id: str, columns: list[str]) -
     return warehouse.read(HUMAN_LABELS, import_id=import_id).select(columns).toArrow().sort_by("row").to_pandas()
 
 
+def training_size(warehouse: Warehouse) -> tuple[int, int]:
+    """Counts the distinct pairs and queries of all the training labels."""
+    counts = F.count_distinct(*RATED_PAIR), F.count_distinct("normalized_query")
+    pairs, queries = warehouse.read(HUMAN_LABELS, purpose="train").agg(*counts).collect()[0]
+    return pairs, queries
+
+
 def undo_import(warehouse: Warehouse, name: str) -> dict[str, Any]:
     """Removes the import with this id, or the latest one of a file with this name."""
     columns = ("import_id", "file", "purpose", "audit_from", "audit_to", "imported_at")

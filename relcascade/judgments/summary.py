@@ -1,12 +1,18 @@
 """The summary that `relcascade import` prints."""
 
+import math
+
 import pandas as pd
 
+from relcascade.config.data import Split
 from relcascade.scale import Scale
 from relcascade.terminal import table
 
 _PAIR = ["locale", "normalized_query", "product_id"]
 SUMMARY_COLUMNS = [*_PAIR, "query", "row", "rater", "grade", "purpose"]
+_FEWEST_PAIRS, _FEWEST_QUERIES = 300, 30
+_PAIRS_FOR_A_CLEAR_GAIN = 3000
+_PAIRS_FOR_A_MARGIN = 30_000
 _PURPOSES = {
     "train": ("for training", "Next, run `relcascade train`."),
     "audit": ("as an audit", "Next, run `relcascade agreement` to compare the model with the raters."),
@@ -26,14 +32,35 @@ def grade_counts(grades: pd.Series, scale: Scale, heading: str) -> str:
     return table(["Grade", heading], ([name, f"{(grades == n).sum():,}"] for n, name in enumerate(scale.names)))
 
 
-def describe_import(ratings: pd.DataFrame, scale: Scale, import_id: str, is_new: bool) -> str:
-    """`ratings` has the `SUMMARY_COLUMNS`, in the file's order."""
+def expectations(pairs: int, queries: int, split: Split) -> str:
+    """Says what a project can do with this many training labels. docs/measurements.md has the figures behind it."""
+    size = f"The project has {counted(pairs, 'labelled pair')} of {counted(queries, 'query', 'queries')}."
+    if pairs < _FEWEST_PAIRS or queries < _FEWEST_QUERIES:
+        return (
+            f"{size} That is too few: a release needs about {_FEWEST_PAIRS} pairs of {_FEWEST_QUERIES} queries.\n"
+            "To get more, run `relcascade export next` for people to grade, or `relcascade bootstrap` to ask an LLM."
+        )
+    gain = "a little" if pairs < _PAIRS_FOR_A_CLEAR_GAIN else "clearly"
+    points = 196 * math.sqrt(0.25 / (pairs * (split.fit + split.certify)))
+    lines = [
+        f"{size} With this many, you can expect:",
+        f"- a judge that is {gain} better than the pretrained reranker, if your stages start from one",
+        f"- to know its accuracy to within about {counted(math.ceil(points), 'percentage point')}",
+        "- a cascade that saves compute, if your search log has a few thousand distinct queries",
+    ]
+    if pairs < _PAIRS_FOR_A_MARGIN:
+        lines.append("They are probably too few to certify that saving on the labels themselves, with routing.margin.")
+    return "\n".join(lines)
+
+
+def describe_import(ratings: pd.DataFrame, scale: Scale, import_id: str, is_new: bool, outlook: str = "") -> str:
+    """`ratings` has the `SUMMARY_COLUMNS`, in the file's order. `outlook` goes before the closing lines."""
     use, next_step = _PURPOSES[ratings["purpose"].iloc[0]]
     size = f"{counted(len(ratings), 'rating')} of {counted(ratings['normalized_query'].nunique(), 'query', 'queries')}"
     outcome = "Imported {} {}." if is_new else "Nothing changed: the file's {} had already been imported {}."
     ending = f"{outcome.format(size, use)} The import's id is {import_id}.\n{next_step}"
-    parts = grade_counts(ratings["grade"], scale, "Ratings"), _conflicts(ratings, scale), _repeats(ratings), ending
-    return "\n\n".join(filter(None, parts))
+    counts = grade_counts(ratings["grade"], scale, "Ratings")
+    return "\n\n".join(filter(None, [counts, _conflicts(ratings, scale), _repeats(ratings), outlook, ending]))
 
 
 def _conflicts(ratings: pd.DataFrame, scale: Scale) -> str:

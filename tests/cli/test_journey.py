@@ -87,10 +87,12 @@ def test_the_dag_and_the_command_publish_the_same_labels(project, inbox):
         assert message["title"] == f"relcascade_daily for {DAYS[0]} finished with warnings"
         assert "calibration_age_days is" in message["message"]
     relcascade(project, "run", "--day", str(DAYS[1]))
-    sql = """SELECT count(*) AS shared, count_if(a.probabilities = b.probabilities AND a.grade = b.grade) AS same
+    sql = """SELECT count(*) AS shared, count_if(a.probabilities = b.probabilities AND a.grade = b.grade) AS same,
+        sort_array(collect_set(a.decided_by)) AS exits
         FROM labels a JOIN labels b USING (query, product_id) WHERE a.day < b.day"""
     (row,) = json.loads(relcascade(project, "sql", sql, "--format", "json"))
     assert row["same"] == row["shared"] > 100
+    assert row["exits"] == ["decoder", "encoder", "vote"]
 
 
 def test_the_release_dag_distils_and_promotes(project):
