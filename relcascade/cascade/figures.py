@@ -99,21 +99,31 @@ def reliability(confidence: np.ndarray, right: np.ndarray) -> list[Figures]:
     ]
 
 
-def describe(predictions: Predictions, sample: Sample, stages: Sequence[str], bootstrap: Bootstrap) -> Figures:
-    """A policy's quality and cost, over all pairs and for the pairs that leave at each exit."""
+def describe(
+    predictions: Predictions,
+    sample: Sample,
+    stages: Sequence[str],
+    bootstrap: Bootstrap,
+    traffic: tuple[Predictions, Bootstrap] | None = None,
+) -> Figures:
+    """A policy's quality and cost, over all pairs and for the pairs that leave at each exit.
+
+    The cost and the exits' shares need no labels, so they come from `traffic` if a larger sample is given there.
+    """
+    routes, over_routes = traffic or (predictions, bootstrap)
     right, confidence = predictions.grade == sample.grades, predictions.confidence
     exits = {}
     for number, name in [*enumerate(stages), (-1, VOTE)]:
         rows = predictions.exit == number
         draws = {
-            "share": bootstrap.mean(rows),
+            "share": over_routes.mean(routes.exit == number),
             "accuracy": bootstrap.mean(right, rows),
             "ece": bootstrap.ece(confidence, right, rows),
         }
         exits[name] = {"pairs": int(rows.sum()), **with_intervals(draws)}
     ece_by_grade = [bootstrap.ece(each, sample.grades == grade) for grade, each in enumerate(predictions.calibrated.T)]
     draws = {
-        "relative_cost": bootstrap.mean(predictions.cost),
+        "relative_cost": over_routes.mean(routes.cost),
         "difference": bootstrap.mean(right.astype(float) - sample.largest_right),
         "ece": bootstrap.ece(confidence, right),
         "probabilities_ece": np.mean(ece_by_grade, axis=0),

@@ -28,7 +28,7 @@ def day_option(name: str, help: str) -> Any:
 From = Annotated[date | None, day_option("--from", "The first day. Default: 13 days before the last.")]
 To = Annotated[date | None, day_option("--to", "The last day, included. Default: the latest published one.")]
 FromLog = Annotated[date | None, day_option("--from", "The log's first day to draw from. Default: as many as needed.")]
-ToLog = Annotated[date | None, day_option("--to", "The last day, included. Default: the log's last.")]
+ToLog = Annotated[date | None, day_option("--to", "The last day, included. Default: the log's last whole day.")]
 K = Annotated[int | None, Option("--k", min=1, help="One of metrics.k. Default: the first.")]
 Json = Annotated[bool, Option("--json", help="Print every figure as JSON.")]
 Encoding = Annotated[str | None, Option(help="For text that is not UTF-8, UTF-16 or Windows-1252.")]

@@ -27,3 +27,15 @@ class Llm(Section):
         if parts.scheme not in ("http", "https") or not parts.hostname or "@" in parts.netloc or parts.query:
             raise ValueError("give an address such as http://127.0.0.1:8000/v1, and put any key in api_key_env")
         return url
+
+    @field_validator("request")
+    @classmethod
+    def _limits_the_answer(cls, request: dict[str, Any]) -> dict[str, Any]:
+        if not answer_limit(request):
+            raise ValueError("include max_tokens or max_completion_tokens, or max_total_tokens could not hold")
+        return request
+
+
+def answer_limit(request: dict[str, Any]) -> int:
+    limit = request.get("max_completion_tokens") or request.get("max_tokens")
+    return limit if isinstance(limit, int) and limit > 0 else 0

@@ -6,8 +6,8 @@ import pandas as pd
 
 from relcascade.errors import UserError
 from relcascade.judgments.summary import counted, grade_counts
-from relcascade.llm.answers import ask, unanswered
-from relcascade.llm.client import Client, estimated_tokens
+from relcascade.llm.answers import ask, stored_answers, unanswered
+from relcascade.llm.client import REQUEST_ADVICE, Client, estimated_tokens
 from relcascade.llm.prompt import Prompt, llm_settings
 from relcascade.sources.results import describe_days
 from relcascade.sources.sample import sample_pairs
@@ -27,7 +27,7 @@ def draw_pairs(warehouse: Warehouse, count: int, first: date | None, last: date 
 def describe_plan(warehouse: Warehouse, pairs: pd.DataFrame) -> str:
     """Shows the prompt, and what asking for the pairs would spend. It sends nothing."""
     llm, prompt = llm_settings(warehouse.settings), Prompt(warehouse.settings)
-    missing = unanswered(warehouse, prompt, pairs)
+    missing = unanswered(pairs, stored_answers(warehouse, prompt), prompt)
     tokens = sum(estimated_tokens(prompt.messages(row.query, row.product_text)) for row in missing.itertuples())
     example = prompt.messages(pairs["query"].iloc[0], pairs["product_text"].iloc[0])
     shown = "\n\n".join(f"[{message['role']}]\n{message['content']}" for message in example)
@@ -55,5 +55,5 @@ def bootstrap(warehouse: Warehouse, client: Client, pairs: pd.DataFrame) -> str:
             f"{counted(len(rows), 'pair was', 'pairs were')} set aside: {_SET_ASIDE[reason]}, as in {example!r}."
         )
     if graded.empty:
-        raise UserError("\n".join([*lines, "Check llm.model, llm.request and llm.max_total_tokens."]))
+        raise UserError("\n".join([*lines, REQUEST_ADVICE if len(answers) else "Raise llm.max_total_tokens."]))
     return f"{grade_counts(graded, warehouse.settings.scale, 'Pairs')}\n\n" + "\n".join(lines)

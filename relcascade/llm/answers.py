@@ -34,38 +34,46 @@ _JOURNAL = "llm-answers.jsonl"
 
 
 def stored_answers(warehouse: Warehouse, prompt: Prompt) -> pd.DataFrame:
-    """One row for each input that the prompt was sent for, with its query's `split`. An answer beats a refusal."""
+    """One row for each input that the prompt was sent for, with its query's `split`. A grade beats a failure."""
+    with _journal(warehouse):
+        return _stored(warehouse, prompt)
+
+
+def _stored(warehouse: Warehouse, prompt: Prompt) -> pd.DataFrame:
     rows = warehouse.read(LLM_LABELS, prompt_version=prompt.version)
     rows = rows.withColumn("split", label_split(warehouse.settings.labels.split))
-    rows = rows.orderBy("input_key", F.col("reason").eqNullSafe("refused"), F.desc("answered_at"))
+    rows = rows.orderBy("input_key", F.col("grade").isNull(), F.desc("answered_at"))
     answers = rows.toArrow().to_pandas().drop_duplicates("input_key", ignore_index=True)
     return answers.rename(columns={"normalized_query": "query"})
 
 
-def unanswered(warehouse: Warehouse, prompt: Prompt, pairs: pd.DataFrame) -> pd.DataFrame:
-    """A refused pair counts as unanswered, because a refusal costs nothing and its cause may have been mended."""
-    with _journal(warehouse):
-        return _unanswered(warehouse, prompt, pairs)
+def unanswered(pairs: pd.DataFrame, stored: pd.DataFrame, prompt: Prompt) -> pd.DataFrame:
+    """The pairs to ask for. Those that `failed_before` come last.
 
-
-def _unanswered(warehouse: Warehouse, prompt: Prompt, pairs: pd.DataFrame) -> pd.DataFrame:
-    stored = stored_answers(warehouse, prompt)
-    return pairs[~pairs["input_key"].isin(stored["input_key"][stored["reason"] != "refused"])]
+    A refused pair is asked again, because a refusal costs nothing. An answer that was no grade was paid for, so its
+    pair is asked again only with another request.
+    """
+    same_again = (stored["reason"] == "not_a_grade") & (stored["request"] == prompt.request_json)
+    missing = pairs[~pairs["input_key"].isin(stored["input_key"][stored["grade"].notna() | same_again])]
+    missing = missing.assign(failed_before=missing["input_key"].isin(stored["input_key"]))
+    return missing.sort_values("failed_before", kind="stable")
 
 
 def ask(warehouse: Warehouse, client: "Client", prompt: Prompt, pairs: pd.DataFrame) -> pd.DataFrame:
     """Returns the answers for `pairs`. If the cap on tokens stops it, some pairs have none."""
     with _journal(warehouse) as path:
-        missing = _unanswered(warehouse, prompt, pairs).rename(columns={"query": "normalized_query"})
-        rows = missing.filter(["input_key", "locale", "normalized_query", "product_id", "product_text"])
+        missing = unanswered(pairs, _stored(warehouse, prompt), prompt).rename(columns={"query": "normalized_query"})
+        rows = missing.filter(
+            ["input_key", "locale", "normalized_query", "product_id", "product_text", "failed_before"]
+        )
         progress = tqdm(desc=prompt.model, total=len(rows), unit="pair", mininterval=1 if os.isatty(2) else 30)
+        stamp = {"model": prompt.model, "prompt_version": prompt.version, "request": prompt.request_json}
         lock = Lock()
         with path.open("a", encoding="utf-8", buffering=1) as file, progress:
 
             def keep(row: dict[str, Any]) -> None:
-                stamp = {"model": prompt.model, "prompt_version": prompt.version, "answered_at": datetime.now(UTC)}
                 with lock:
-                    file.write(json.dumps(row | stamp, default=str) + "\n")
+                    file.write(json.dumps(row | stamp | {"answered_at": datetime.now(UTC)}, default=str) + "\n")
                     progress.update()
 
             try:
@@ -98,8 +106,9 @@ def _commit(warehouse: Warehouse, journal: Path) -> None:
     rows = []
     for line in journal.read_text(encoding="utf-8").splitlines() if journal.exists() else ():
         with suppress(ValueError):  # A crash may have cut the last line short.
-            row = dict.fromkeys(LLM_LABELS.types) | json.loads(line)
-            rows.append(row | {"answered_at": datetime.fromisoformat(row["answered_at"])})
+            written = json.loads(line)
+            row = {name: written.get(name) for name in LLM_LABELS.types}
+            rows.append(row | {"answered_at": datetime.fromisoformat(written["answered_at"])})
     if rows:
         warehouse.append(LLM_LABELS, warehouse.rows(LLM_LABELS, rows))
     journal.unlink(missing_ok=True)

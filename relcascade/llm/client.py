@@ -7,22 +7,24 @@ from typing import Any
 
 import openai
 
-from relcascade.config.llm import Llm
+from relcascade.config.llm import Llm, answer_limit
 from relcascade.errors import UserError
 from relcascade.llm.prompt import Messages, Prompt
 
 Row = dict[str, Any]
 
-# A server may refuse one pair for its content. If it refuses this many in a row, the request itself is at fault.
-_MAX_REFUSALS_IN_A_ROW = 20
+# One pair may fail for its content. If this many in a row fail, the request itself is at fault.
+_MAX_FAILURES_IN_A_ROW = 30
+_REFUSALS = (400, 403, 413, 422)
 _TEMPLATE_TOKENS = 32  # what a chat template may add around the messages
-_UNLIMITED_ANSWER_TOKENS = 4096
 _BYTES_IN_A_TOKEN = 4
 _KEPT_CHARACTERS = 500
-_REQUEST_ADVICE = "If the model does not take max_tokens, temperature or logprobs, list what it takes in llm.request."
+REQUEST_ADVICE = (
+    "Check llm.model. A model that reasons first, or that does not take max_tokens, temperature or logprobs, needs "
+    "other fields in llm.request."
+)
 _ADVICE = {
     401: "Put a valid key in the environment variable that llm.api_key_env names.",
-    403: "Check that the key may use this model.",
     404: "Check llm.model, and llm.base_url, which usually ends in /v1.",
     429: "Check the account's quota, or lower llm.concurrency.",
 }
@@ -59,20 +61,23 @@ class Client:
         )
 
     def ask_all(self, prompt: Prompt, pairs: Iterable[Row], keep: Callable[[Row], None]) -> bool:
-        """Calls `keep` with each answer as it arrives, from any thread. Returns False if it stopped at the cap."""
-        limit = prompt.request.get("max_completion_tokens") or prompt.request.get("max_tokens")
+        """Calls `keep` with each answer as it arrives, from any thread. Returns False if it stopped at the cap.
+
+        A pair that has `failed_before` is expected to fail again, so it is no sign of a faulty request.
+        """
         running: dict[Future[Row], int] = {}
-        refusals = 0
+        failures = 0
 
         def settle() -> None:
-            nonlocal refusals
+            nonlocal failures
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 del running[future]
                 row = future.result()
                 self.tokens += row["tokens"]
-                refusals = refusals + 1 if row["reason"] == "refused" else 0
-                if refusals >= _MAX_REFUSALS_IN_A_ROW:
-                    raise UserError(f"The LLM server refuses every request: {row['answer']}\n{_REQUEST_ADVICE}")
+                failures = failures + (not row.get("failed_before")) if row["reason"] else 0
+                if failures >= _MAX_FAILURES_IN_A_ROW:
+                    fault = f"{failures} requests in a row got no grade. The last answer was {row['answer']!r}."
+                    raise UserError(f"{fault}\n{REQUEST_ADVICE}")
 
         def ask_and_keep(pair: Row, messages: Messages) -> Row:
             keep(row := pair | self._ask(prompt, messages))
@@ -83,7 +88,7 @@ class Client:
             for pair in pairs:
                 messages = prompt.messages(pair["normalized_query"], pair["product_text"])
                 # A token has at least one byte, so no request can spend more than this.
-                most = _bytes(messages) + _TEMPLATE_TOKENS + (limit or _UNLIMITED_ANSWER_TOKENS)
+                most = _bytes(messages) + _TEMPLATE_TOKENS + answer_limit(prompt.request)
                 while len(running) >= self._llm.concurrency or not self._fits(most + sum(running.values())):
                     if not running:
                         return False
@@ -101,12 +106,13 @@ class Client:
             reply = self._openai.chat.completions.create(
                 model=prompt.model, messages=messages, extra_body=prompt.request
             )
-            choice = reply.choices[0]
-            answer = choice.message.content or ""
-            first = choice.logprobs.content[0].top_logprobs if choice.logprobs and choice.logprobs.content else None
-        except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
-            return {"answer": self._safe(error.message), "reason": "refused", "tokens": 0}
+            choice = next(iter(reply.choices or ()), None)  # A content filter may leave out the choice or its message.
+            answer = (choice and choice.message and choice.message.content) or ""
+            tokens = (reply.usage and reply.usage.total_tokens) or estimated_tokens(messages)
+            logprobs = choice and choice.logprobs and choice.logprobs.content
         except openai.APIStatusError as error:
+            if error.status_code in _REFUSALS:
+                return {"answer": self._safe(error.message), "reason": "refused", "tokens": 0}
             advice = _ADVICE.get(error.status_code, "Try again when the server is well.")
             raise UserError(f"The LLM server answered with an error. {self._safe(error.message)}\n{advice}") from None
         except openai.APIConnectionError as error:
@@ -114,14 +120,14 @@ class Client:
                 f"The LLM server at {self._llm.base_url} gave no answer: {error.message} "
                 "Check that it runs, and check llm.base_url and llm.timeout_seconds."
             ) from None
-        except (AttributeError, TypeError, IndexError, ValueError):
+        except (AttributeError, TypeError, ValueError):
             raise UserError(
                 f"{self._llm.base_url} did not answer as an OpenAI-compatible API. {_ADVICE[404]}"
             ) from None
-        tokens = (reply.usage and reply.usage.total_tokens) or estimated_tokens(messages)
         row = {"answer": self._safe(answer), "tokens": tokens}
         if (grade := prompt.grade(answer)) is None:
             return row | {"reason": "not_a_grade"}
+        first = logprobs[0].top_logprobs if logprobs else None
         alternatives = ((each.token, each.logprob) for each in first or () if each.logprob is not None)
         return row | {"reason": None, "grade": grade, "probabilities": prompt.probabilities(grade, alternatives)}
 

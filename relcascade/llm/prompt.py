@@ -44,6 +44,7 @@ class Prompt:
         self._digits = max(map(len, self._numbers))
         usual = {"max_tokens": self._digits, "temperature": 0, "logprobs": True, "top_logprobs": 20}
         self.request: dict[str, Any] = usual if llm.request is None else llm.request
+        self.request_json = json.dumps(self.request, sort_keys=True, default=str)
         self.model = model or llm.model
         identity = json.dumps([self.model, self._instructions, settings.template.product])
         self.version = hashlib.sha256(identity.encode()).hexdigest()[:16]

@@ -1,8 +1,10 @@
 """Draws pairs straight from the search log, so that labelling and distilling can start before any day has run."""
 
+import logging
 from collections.abc import Sequence
-from datetime import date
+from datetime import date, datetime
 from itertools import accumulate
+from zoneinfo import ZoneInfo
 
 import pandas as pd
 from pyspark.sql import SparkSession
@@ -15,6 +17,8 @@ from relcascade.sources.rejection import validate_rows
 from relcascade.sources.results import describe_days, open_log, readable, scan_log
 from relcascade.sources.table import explained_read_errors
 from relcascade.warehouse.inputs import input_key, label_split
+
+log = logging.getLogger(__name__)
 
 SPLITS = ("train", "fit", "certify")
 # A log repeats its pairs, so we read this many rows for each distinct pair that we want.
@@ -38,6 +42,7 @@ def sample_pairs(
         raise UserError(f"--from {first} is after --to {last}. Swap them.")
     with explained_read_errors():
         first, last = (first, last) if first and last else _latest_days(spark, settings, count, first, last)
+        log.info("Drawing pairs from the log's days from %s to %s.", first, last)
         shown = readable(scan_log(spark, settings, first, last)).where("product_id IS NOT NULL")
         pairs = shown.select("locale", "query", "product_id").distinct()
         products = Products(spark, settings, last, settings.template)
@@ -58,10 +63,13 @@ def _latest_days(
     spark: SparkSession, settings: Settings, count: int, first: date | None, last: date | None
 ) -> tuple[date, date]:
     """Goes back from the log's last day, until there are rows enough or `distillation.days` days."""
-    log = open_log(spark, settings)
-    days = log.frame.select(log.day(settings.sources.results.columns.day).alias("day"))
-    sizes = days.where(F.col("day").between(first or date.min, last or date.max)).groupBy("day").count()
+    table = open_log(spark, settings)
+    days = table.frame.select(table.day(settings.sources.results.columns.day).alias("day"))
+    sizes = days.where(F.col("day").between(str(first or date.min), str(last or date.max))).groupBy("day").count()
     if not (latest := sizes.orderBy(F.desc("day")).limit(settings.distillation.days).collect()):
         raise UserError(f"[sources.results] has no rows on those days. {describe_days(spark, settings)}")
+    # Today's rows are still arriving, so they would change the draw between a command and its repeat.
+    today = datetime.now(ZoneInfo(settings.sources.time_zone)).date()
+    latest = [row for row in latest if last or row["day"] < today] or latest
     too_few = sum(total < count * _ROWS_FOR_A_PAIR for total in accumulate(row["count"] for row in latest))
     return first or latest[: too_few + 1][-1]["day"], latest[0]["day"]

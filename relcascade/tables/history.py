@@ -53,6 +53,7 @@ LLM_LABELS = Table(
         NORMALIZED_QUERY,
         Column("product_id", "string", "The product; null for a pair that `evaluate` asked about."),
         PRODUCT_TEXT,
+        Column("request", "string", "The request's other fields, such as `max_tokens`, as JSON."),
         Column("answer", "string", "The start of the answer as written, or of the server's refusal."),
         Column("grade", "int", "The grade, where 0 is the worst; null if the pair was set aside."),
         Column("probabilities", "array<float>", "Of each grade. Without log probabilities, the grade given has 1."),

@@ -43,13 +43,15 @@ def build_release(warehouse: Warehouse, from_live: bool = False) -> Release:
     predictions = label(policy, measured) if on_labels else cross_fitted(policy, measured)
     bootstrap = Bootstrap(measured.grades, measured.queries, settings.scale.size)
     names = [model.stage.name for model in labels.models]
-    evaluation = describe(predictions, measured, names, bootstrap) | {
+    traffic = label(policy, certify), Bootstrap(certify.grades, certify.queries, settings.scale.size)
+    evaluation = describe(predictions, measured, names, bootstrap, traffic) | {
         "llm": labels.llm,
         "certify_queries": certify.query_count,
         "certify_share": settings.labels.split.certify,
         "largest_accuracy": float(measured.largest_right.mean()),
         "certificate": certificate and certificate.model_dump(),
-        "against_live": _against_live(warehouse, labels.inputs[rows], predictions.grade, bootstrap),
+        # The live release was probably fitted on these labels too, so neither side is cross-fitted here.
+        "against_live": _against_live(warehouse, labels.inputs[rows], label(policy, measured).grade, bootstrap),
     }
     stages = [
         ReleasedStage(

@@ -59,7 +59,8 @@ def study_of_project(goal: dict[str, Any], slices: list[str], untuned: bool, llm
         texts = inputs["query"].tolist(), inputs["product_text"].tolist()
         features = untuned_features(settings, settings.stages[-1], *texts)
     thresholds = [stage.threshold for stage in settings.stages]
-    figures = study.run(slice_values, features, thresholds, labels.sample.take(~is_labelled))
+    only_certifying = labels.rows("certify") & ~labels.inputs["query"].isin(inputs["query"]).to_numpy()
+    figures = study.run(slice_values, features, thresholds, labels.sample.take(only_certifying))
     return figures | {"grade_names": list(settings.scale.names), "llm": labels.llm, "prompted": prompted}
 
 

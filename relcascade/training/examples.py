@@ -28,6 +28,7 @@ def training_examples(warehouse: Warehouse) -> pd.DataFrame:
     """Human labels, and the LLM's for other inputs. If there are both kinds, the LLM's are marked `outranked`."""
     human, llm = _both_kinds(warehouse, ["train"])
     llm = llm[~llm["input_key"].isin(human["input_key"])].assign(outranked=not human.empty)
+    log.info("Training on %s pairs that people labelled, and %s that an LLM did.", f"{len(human):,}", f"{len(llm):,}")
     kinds = [rows for rows in (llm, human.assign(outranked=False)) if len(rows)]
     return pd.concat(kinds, ignore_index=True) if kinds else llm
 
@@ -45,6 +46,8 @@ def _both_kinds(warehouse: Warehouse, splits: Sequence[str]) -> tuple[pd.DataFra
     if warehouse.settings.llm is None:
         return human, human[:0]
     answers = stored_answers(warehouse, Prompt(warehouse.settings)).dropna(subset="grade").astype({"grade": int})
+    if answers.empty:
+        log.warning("No LLM label fits the present llm.model, guidelines and scale. `relcascade bootstrap` gets some.")
     answers = answers.rename(columns={"probabilities": "target", "answered_at": "labelled_at"})
     return human, answers[answers["split"].isin(splits)]
 

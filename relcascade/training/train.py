@@ -50,10 +50,9 @@ def train(settings: Settings, connect: Connect, stages: Sequence[Stage], distill
 def _examples(warehouse: Warehouse) -> pd.DataFrame:
     examples = training_examples(warehouse)
     if len(examples) < MIN_EXAMPLES:
-        bootstrap = ", or run `relcascade bootstrap`: only answers to the current model and guidelines count"
         raise UserError(
             f"Training needs at least {MIN_EXAMPLES} labelled pairs and has {len(examples)}, after the held-out "
-            f"queries are set aside. Import more labels{bootstrap if warehouse.settings.llm else ''}."
+            "queries are set aside. Import more labels, or get some from an LLM with `relcascade bootstrap`."
         )
     totals = np.stack(examples["target"]).sum(axis=0)
     if unseen := [name for name, total in zip(warehouse.settings.scale.names, totals, strict=True) if not total]:

@@ -71,7 +71,7 @@ def test_one_setting_gives_the_papers_exact_policy_and_a_set_threshold_is_kept(s
 def test_each_exit_is_calibrated_even_where_the_ensembles_are_not_and_no_grade_changes(samples):
     fit, certify, unseen = samples
     raw = paper_policy([0.8, 0.7, 0.6])
-    before, after = label(raw, unseen), label(calibrated_at_exits(raw, fit, certify), unseen)
+    before, after = label(raw, unseen), label(calibrated_at_exits(raw, fit.joined(certify)), unseen)
     np.testing.assert_array_equal([before.grade, before.exit], [after.grade, after.exit])
     first = before.exit == 0
     accuracy = (before.grade == unseen.grades)[first].mean()

@@ -162,7 +162,7 @@ def test_the_next_day_scores_only_unseen_inputs_and_a_new_model_version_misses_t
 
 def gain_policy(stages, probabilities):
     """A fitted policy of the default kind, with thresholds at which each stage defers about half of its pairs."""
-    fitted = next(each.policy for each in candidates(generated_sample(400)) if each.policy.stages == stages)
+    fitted = next(each.policy for each in candidates(*[generated_sample(400)] * 2) if each.policy.stages == stages)
     thresholds, waiting = [], probabilities[:, stages]
     for depth in range(1, len(stages)):
         gains = fitted.decide(waiting[:, :depth]).signal

@@ -35,7 +35,9 @@ def by_colour(request):
     title = request["pair"]["product"]
     if "Elkin Grey" in title:
         return completion("Sorry")
-    return completion(str(colour_grade(title) if request["model"] == "judge" else min(colour_grade(title), 2)))
+    if request["model"] == "weak" and colour_grade(title) > 2:
+        return completion("2", {"2": 0.5, "3": 0.3, "4": 0.2})
+    return completion(str(colour_grade(title)))
 
 
 @pytest.fixture(scope="module")
@@ -84,7 +86,11 @@ def test_no_answer_is_paid_for_twice_after_an_error_or_a_crash(warehouse, pairs,
     last = pairs.iloc[-1]
     journalled = {"input_key": last.input_key, "normalized_query": last["query"], "product_text": last.product_text}
     journalled |= {"model": "judge", "prompt_version": Prompt(warehouse.settings).version, "reason": "not_a_grade"}
-    journalled |= {"answer": "?", "answered_at": "2026-01-01 00:00:00+00:00"}
+    journalled |= {
+        "request": Prompt(warehouse.settings).request_json,
+        "answer": "?",
+        "answered_at": "2026-01-01 00:00:00+00:00",
+    }
     (folder / "models/llm-answers.jsonl").write_text(json.dumps(journalled) + '\n{"input_key": "cut sh')
     stub.reply, stub.requests[:] = by_colour, []
     summary = bootstrap(warehouse, Client(warehouse.settings.llm), pairs)

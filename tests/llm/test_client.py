@@ -18,9 +18,12 @@ def stub():
 
 @pytest.fixture
 def ask(stub):
-    def run(count=1, kept=None, **llm):
+    def run(count=1, kept=None, failed_before=False, **llm):
         settings = make_settings("/", llm={"base_url": stub.url, "model": "judge"} | llm)
-        pairs = [{"normalized_query": "sofa", "product_text": str(number)} for number in range(count)]
+        pairs = [
+            {"normalized_query": "sofa", "product_text": str(number), "failed_before": failed_before}
+            for number in range(count)
+        ]
         kept = [] if kept is None else kept
         run.finished = Client(settings.llm).ask_all(Prompt(settings), pairs, kept.append)
         return sorted(kept, key=lambda row: int(row["product_text"]))
@@ -55,16 +58,19 @@ def test_a_busy_or_failing_server_is_retried_but_an_empty_account_is_not(stub, a
 
 
 def test_a_refusal_or_an_answer_that_is_no_grade_sets_only_its_pair_aside(stub, ask):
-    replies = {"0": error(400, "filtered"), "1": completion("Sure", {"Sure": 0.9, "4": 0.1}), "2": completion(None)}
-    stub.reply = lambda request: replies.get(request["pair"]["product"], completion("1"))
-    assert [row["reason"] for row in ask(4)] == ["refused", "not_a_grade", "not_a_grade", None]
+    chatty, empty = completion("Sure", {"Sure": 0.9, "4": 0.1}), (200, {"choices": []}, {})
+    replies = [error(400, "filtered"), error(403), chatty, completion(None), empty, completion("1")]
+    stub.reply = lambda request: replies[int(request["pair"]["product"])]
+    assert [row["reason"] for row in ask(6)] == ["refused"] * 2 + ["not_a_grade"] * 3 + [None]
 
 
-def test_a_request_that_is_always_refused_stops_early(stub, ask):
-    stub.reply = lambda request: error(400, "logprobs is not supported")
-    with pytest.raises(UserError, match=r"logprobs is not supported(.|\n)*llm\.request"):
+@pytest.mark.parametrize("reply", [error(400, "The logprobs are not supported"), completion("The")])
+def test_a_request_that_never_gets_a_grade_stops_early(stub, ask, reply):
+    stub.reply = lambda request: reply
+    with pytest.raises(UserError, match=r"last answer was .*The.*\n.*llm\.request"):
         ask(1000)
-    assert len(stub.requests) < 40
+    assert len(stub.requests) < 50
+    assert len(ask(60, failed_before=True)) == 60
 
 
 def test_the_cap_is_never_passed(stub, ask):

@@ -1,9 +1,11 @@
 import json
 
+import pandas as pd
 import pytest
 from pydantic import ValidationError
 
 from relcascade.errors import UserError
+from relcascade.llm.answers import unanswered
 from relcascade.llm.prompt import Prompt
 from tests.kit import make_settings
 
@@ -52,6 +54,18 @@ def test_the_version_follows_what_could_change_an_answer():
     others = [prompt({"model": "b"}), prompt({"guidelines": "x"}), prompt(scale={"names": ["no", "yes"]})]
     assert len({each.version for each in (prompt(), *others)}) == 4
     assert prompt({"concurrency": 1, "base_url": "http://127.0.0.1:2/v1"}).version == prompt().version
+
+
+def test_a_pair_is_asked_again_only_if_that_is_free_or_the_request_has_changed():
+    pairs = pd.DataFrame({"input_key": ["graded", "refused", "chatty", "new"]})
+    stored = pairs[:3].assign(
+        grade=[1, None, None], reason=[None, "refused", "not_a_grade"], request=prompt().request_json
+    )
+    assert unanswered(pairs, stored, prompt())["input_key"].tolist() == ["new", "refused"]
+    longer = prompt({"request": {"max_tokens": 500}})
+    assert unanswered(pairs, stored, longer)["input_key"].tolist() == ["new", "refused", "chatty"]
+    with pytest.raises(ValidationError, match="include max_tokens"):
+        prompt({"request": {"temperature": 0}})
 
 
 def test_there_is_no_default_server_and_no_key_in_the_settings():

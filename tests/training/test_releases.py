@@ -21,6 +21,7 @@ from relcascade.training.examples import labelled_inputs, training_examples
 from relcascade.training.held_out import held_out
 from relcascade.training.summaries import describe_release
 from relcascade.training.train import train
+from relcascade.warehouse.frames import count_by
 from relcascade.warehouse.inputs import input_key, label_split
 from tests.kit import make_settings, poison, tiny_model
 
@@ -104,10 +105,11 @@ def test_without_a_log_distilling_goes_on_with_the_labelled_pairs(first, project
 
 def test_a_worse_candidate_is_not_promoted_and_one_stage_is_replaced_alone(first, project, folder):
     warehouse = project(learning_rate=1e-9)
-    scores_before = warehouse.read(STAGE_SCORES).count()
+    before = count_by(warehouse.read(STAGE_SCORES), "model_version")
     fit(warehouse, warehouse.settings.stages[1:])
     candidate = build_release(warehouse)
-    assert warehouse.read(STAGE_SCORES).count() - scores_before == scores_before / 2
+    small, large = (stage.model_version for stage in candidate.trained_stages)
+    assert count_by(warehouse.read(STAGE_SCORES), "model_version") == before | {large: before[small]}
     with pytest.raises(UserError, match=f"not promoted.*better than guessing.*release promote {candidate.name}"):
         promote_if_it_passes(warehouse, candidate)
     store = Releases(folder / "releases")
