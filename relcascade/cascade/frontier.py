@@ -15,7 +15,8 @@ from relcascade.cascade.rules import GainRule, uncertainty_features
 from relcascade.cascade.sample import Sample
 
 _MAX_SUBSET_SIZE = 3
-_DEFERRED_SHARES = np.linspace(0.05, 0.95, 19)
+# The steps are finest where few pairs are deferred, because there each one adds most to the cost in proportion.
+_DEFERRED_SHARES = np.array([1, 2.5, 5, 7.5, 10, 15, 20, 25, 30, 35, 40, 45, 50, 60, 70, 80, 90]) / 100
 
 
 class Candidate(NamedTuple):
@@ -55,13 +56,13 @@ def _gain_rules(combined: Sequence[np.ndarray], costs: np.ndarray, reference: np
     """Each rule defers a pair if the next stage's predicted gain in accuracy, per unit of cost, exceeds one rate."""
     if len(combined) == 1:
         return [GainRule()]
-    predictors = []
-    for now, following in pairwise(combined):
+    predictors, rates = [], set()
+    for (now, following), cost in zip(pairwise(combined), costs[1:], strict=True):
         gain = probability_of(reference, following.argmax(axis=1)) - probability_of(reference, now.argmax(axis=1))
-        predictors.append(Ridge(alpha=0.1, fit_intercept=False).fit(uncertainty_features(now), gain).coef_.tolist())
-    first_gain_per_cost = uncertainty_features(combined[0]) @ predictors[0] / costs[1]
-    rates = np.unique(np.quantile(first_gain_per_cost, _DEFERRED_SHARES))
-    return [GainRule(predictors=tuple(predictors), thresholds=(rate * costs[1:]).tolist()) for rate in rates]
+        features = uncertainty_features(now)
+        predictors.append(Ridge(alpha=0.1, fit_intercept=False).fit(features, gain).coef_.tolist())
+        rates.update(np.quantile(features @ predictors[-1] / cost, 1 - _DEFERRED_SHARES))
+    return [GainRule(predictors=tuple(predictors), thresholds=(rate * costs[1:]).tolist()) for rate in sorted(rates)]
 
 
 def _predict(policy: Policy, fit: Sample, reference: np.ndarray, is_judge: bool) -> Candidate:

@@ -64,7 +64,7 @@ def _write_project(path: Path, preset: Preset, sample: bool) -> None:
 
 
 def demo(folder: Annotated[Path, Argument(help="Where to build the project.", file_okay=False)] = Path("demo")) -> None:
-    """Train on generated data and run the DAG for two days."""
+    """Train on generated data, and label two days: one directly, and one with the DAG."""
     from relcascade.demo.walkthrough import run_demo
 
     run_demo(folder.absolute())

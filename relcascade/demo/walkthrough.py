@@ -10,8 +10,9 @@ from pathlib import Path
 
 from relcascade.analysis.sql import print_query
 from relcascade.config.settings import FILE_NAME, load_settings
+from relcascade.daily.pipeline import run_day
 from relcascade.demo.airflow import airflow, run_daily_dag
-from relcascade.demo.generate import DAYS, write_shop
+from relcascade.demo.generate import DAYS, RARE_QUERIES, write_shop
 from relcascade.errors import UserError
 from relcascade.formats.rows import Format
 from relcascade.judgments.imports import import_ratings
@@ -49,7 +50,7 @@ def run_demo(project: Path) -> None:
         raise UserError(f"{project} holds other files. Give the demo a new folder.")
     project.mkdir(parents=True, exist_ok=True)
     path.write_bytes(text)
-    write_shop(project / "data")
+    write_shop(project / "data", rare_queries=RARE_QUERIES)
     settings = load_settings(path)
     with open_warehouse(settings) as warehouse:
         file = RatingFile(project / "data" / "labels.csv")
@@ -58,10 +59,10 @@ def run_demo(project: Path) -> None:
         release = build_release(warehouse)
         log.info("%s", describe_release(release))
         promote(warehouse, release)
+        run_day(warehouse, release, DAYS[0])  # This is much quicker than the DAG, which starts Spark for each task.
     airflow(project, "db", "migrate")
-    for day in DAYS:
-        log.info("Airflow runs relcascade_daily for %s; its log is in %s", day, settings.storage.logs)
-        run_daily_dag(project, day)
+    log.info("Airflow runs the DAG relcascade_daily for %s. Its log is in %s.", DAYS[1], settings.storage.logs)
+    run_daily_dag(project, DAYS[1])
     with open_warehouse(settings) as warehouse:
         for title, sql in _VIEWS.items():
             print(f"\n{title}\n")

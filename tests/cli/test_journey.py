@@ -71,7 +71,7 @@ def test_what_is_missing_is_named_with_its_fix(project):
 
 def test_labels_lead_to_a_live_release(project):
     assert "Imported 3,000 ratings of 300 queries" in relcascade(project, "import", "labels.csv")
-    assert relcascade(project, "train") == ""
+    assert relcascade(project, "train", "--no-distill") == ""
     assert "Thresholds: 0.500, 0.300" in relcascade(project, "calibrate")
     assert "encoder, decoder" in relcascade(project, "release", "list")
 
