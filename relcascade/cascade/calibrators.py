@@ -23,7 +23,8 @@ def log_of(probabilities: np.ndarray) -> np.ndarray:
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:
-    return special.softmax(logits, axis=1)
+    # Rows of a few grades are so short that numpy is several times faster when it goes by columns.
+    return special.softmax(np.asfortranarray(logits), axis=1)
 
 
 def temperature_scale(probabilities: np.ndarray, inverse_temperature: float | np.ndarray) -> np.ndarray:

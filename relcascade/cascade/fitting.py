@@ -86,13 +86,13 @@ def fit_ensemble(history: np.ndarray, grades: np.ndarray, allow_bias: bool = Tru
     """Fits by maximum likelihood. The grades get a bias only if BIC favours one, as it does after the grade mix drifts.
     Otherwise the bias would be noise, which changes grades and gains no accuracy."""
     rows, stages, size = history.shape
-    logs, truth = log_of(history), np.eye(size)[grades]
+    logs, truth = np.ascontiguousarray(log_of(history).transpose(1, 2, 0)), np.eye(size)[:, grades]
 
     def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
-        predicted = softmax(np.einsum("s,nsg->ng", values[:stages], logs) + values[stages:], axis=1)
+        predicted = softmax(np.tensordot(values[:stages], logs, 1) + values[stages:, None], axis=0)
         error = predicted - truth
-        gradient = np.r_[np.einsum("ng,nsg->s", error, logs), error.sum(axis=0)]
-        return -np.log(predicted[truth > 0] + 1e-300).sum() + values @ values / 2, gradient + values
+        gradient = np.r_[np.tensordot(logs, error, 2), error.sum(axis=1)]
+        return -np.log(probability_of(predicted.T, grades) + 1e-300).sum() + values @ values / 2, gradient + values
 
     start = np.r_[np.full(stages, 1 / stages), np.zeros(size)]
     plain, biased = (
