@@ -34,7 +34,7 @@ def reranker_scores(name: str, pairs: pd.DataFrame) -> np.ndarray:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--labels", type=int, nargs="+", default=[300, 1000, 3000])
+    parser.add_argument("--labels", type=int, nargs="+", default=[300, 1000])
     parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
     (settings, labels, test), stage = home_depot(arguments.data), preset_stage("medium")

@@ -1,4 +1,4 @@
-"""Compares the pairs that `export next` picks with random ones, and with two other ways of picking.
+"""Compares the pairs that `export next` picks with random ones, and with another way of picking.
 
 python -m benchmarks.next_labels --data ../shared/data/homedepot
 
@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.stats import entropy
 
 from benchmarks.label_curves import home_depot, kappa, preset_stage, probabilities, trained
 from relcascade.cascade.acquisition import grade_variance, spread_over_queries
@@ -22,7 +21,6 @@ def picks(pool: pd.DataFrame, predicted: np.ndarray) -> dict[str, np.ndarray]:
     expected = predicted @ np.arange(predicted.shape[1])
     scores = {
         "highest variance": grade_variance(predicted),
-        "highest entropy": entropy(predicted, axis=1),
         "most extreme": abs(pd.Series(expected).rank(pct=True).to_numpy() - 0.5),
     }
     chosen = {name: spread_over_queries(each, pool["query"].to_numpy(), PICKED) for name, each in scores.items()}
@@ -32,7 +30,7 @@ def picks(pool: pd.DataFrame, predicted: np.ndarray) -> dict[str, np.ndarray]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, default=4)
     arguments = parser.parse_args()
     (settings, labels, test), stage, rows = home_depot(arguments.data), preset_stage("small"), []
     for seed in range(arguments.seeds):

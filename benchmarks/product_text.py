@@ -1,4 +1,4 @@
-"""Measures which product fields help a judge on ESCI, by cross-validation over its queries.
+"""Measures which product fields help a judge on ESCI, by training on half of its queries and testing on the rest.
 
 python -m benchmarks.product_text --data ../shared/data/esci_rich
 """
@@ -19,7 +19,6 @@ from relcascade.config.settings import load_settings
 from relcascade.models.text import product_text
 from relcascade.scale import Scale
 
-FOLDS = 3
 TEMPLATES = ("{title}", "{title}. {brand}, {color}", "{title}. {category}", "{title}. {bullet_points}")
 
 
@@ -32,23 +31,24 @@ def main() -> None:
     rows["category"] = rows["category"].map(", ".join)
     scale, stage = Scale(names=tuple("ICSE")), preset_stage("small")
     grades, queries = rows["grade"].map(scale.grade).to_numpy(), pd.factorize(rows["query"], sort=True)[0]
-    print(f"The commonest grade has {np.bincount(grades).max() / len(grades):.3f} of the labels.")
+    tests = queries % 2 == 1
+    truth = grades[tests]
+    print(f"The commonest grade has {np.bincount(truth).max() / len(truth):.3f} of the {len(truth):,} test labels.")
     errors = []
     for text in arguments.templates:
         template = Template(product=text)
         settings = load_settings(EXAMPLE).model_copy(update={"scale": scale, "template": template})
         products = product_text(template, {name: pa.array(rows[name]) for name in template.fields}).to_pandas()
-        examples, predicted = examples_of(rows["query"], products, grades, scale.size), np.empty((len(rows), 4))
-        for fold in range(FOLDS):
-            with trained(settings, stage, examples[queries % FOLDS != fold]) as scorer:
-                predicted[queries % FOLDS == fold] = probabilities(scorer, examples[queries % FOLDS == fold])
+        examples = examples_of(rows["query"], products, grades, scale.size)
+        with trained(settings, stage, examples[~tests]) as scorer:
+            predicted = probabilities(scorer, examples := examples[tests])
         expected, likeliest = predicted @ np.arange(scale.size), predicted.argmax(axis=1)
-        errors.append((expected - grades) ** 2)
+        errors.append((expected - truth) ** 2)
         change = errors[-1] - errors[0]
         print(
-            f"{text}: accuracy {(likeliest == grades).mean():.3f}, kappa {kappa(likeliest, examples):.3f}, "
-            f"rank correlation {spearmanr(expected, grades)[0]:.3f}, squared error {errors[-1].mean():.3f} "
-            f"({change.mean():+.3f} +- {1.96 * standard_error(change, queries):.3f})",
+            f"{text}: accuracy {(likeliest == truth).mean():.3f}, kappa {kappa(likeliest, examples):.3f}, "
+            f"rank correlation {spearmanr(expected, truth)[0]:.3f}, squared error {errors[-1].mean():.3f} "
+            f"({change.mean():+.3f} +- {1.96 * standard_error(change, queries[tests]):.3f})",
             flush=True,
         )
 
