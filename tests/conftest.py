@@ -4,7 +4,7 @@ import os
 import pytest
 from hypothesis import settings as hypothesis_settings
 
-from tests.kit import JAVA_OPTIONS, make_settings
+from tests.kit import JAVA_OPTIONS, TINY_DATA, make_settings
 
 pytest_plugins = ["tests.shops", "tests.inbox"]
 
@@ -13,14 +13,6 @@ os.environ["OMP_NUM_THREADS"] = "1"
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")
 logging.getLogger("py4j").setLevel(logging.WARNING)  # Importing Airflow would let it log after pytest has ended.
-
-# These settings spare Spark the preparations that only pay off on large data. The journey runs without them.
-TINY_DATA = {
-    "spark.sql.shuffle.partitions": 1,
-    "spark.sql.adaptive.enabled": False,
-    "spark.sql.codegen.wholeStage": False,
-    "spark.sql.codegen.factoryMode": "NO_CODEGEN",
-}
 
 
 def pytest_collection_modifyitems(items):

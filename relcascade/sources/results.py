@@ -22,10 +22,6 @@ def open_log(spark: SparkSession, settings: Settings, day: date | None = None) -
     return SourceTable(spark, settings.sources, "results", settings.sources.results.features, day)
 
 
-def read_results(spark: SparkSession, settings: Settings, day: date) -> DataFrame:
-    return readable(scan_log(spark, settings, day))
-
-
 def readable(scanned: DataFrame) -> DataFrame:
     return scanned.where(F.col("fault").isNull()).drop("fault", "as_logged", "lines")
 

@@ -14,7 +14,7 @@ from relcascade.metrics.per_query import query_metrics
 from relcascade.scale import Scale
 from relcascade.sources.products import read_products
 from relcascade.sources.rejection import rejected_rows, validate_rows
-from relcascade.sources.results import read_results
+from relcascade.sources.results import readable, scan_log
 from relcascade.tables.working import RESULTS
 from tests.brute_force import FIGURES, mean_over_searches
 from tests.kit import make_settings
@@ -30,7 +30,10 @@ def read(spark, tmp_path_factory):
     def run(results, **products):
         sources = {"results": results, "products": {"sql": PRODUCTS, **products}}
         settings = make_settings(tmp_path_factory.mktemp("lists"), sources=sources)
-        log, catalogue = read_results(spark, settings, DAY), read_products(spark, settings, DAY, settings.template)
+        log, catalogue = (
+            readable(scan_log(spark, settings, DAY)),
+            read_products(spark, settings, DAY, settings.template),
+        )
         rows = validate_rows(log, catalogue, settings.template)
         return rows, build_results(rows, settings)
 

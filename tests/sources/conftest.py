@@ -2,7 +2,7 @@ from datetime import date
 
 import pytest
 
-from relcascade.sources.results import read_results, scan_log
+from relcascade.sources.results import readable, scan_log
 from relcascade.sources.unreadable import count_unreadable
 from tests.kit import make_settings
 
@@ -28,7 +28,7 @@ class Reader:
             path.write_bytes(content.encode() if isinstance(content, str) else content)
 
     def log(self, **results):
-        return read_results(self.spark, self.settings(results), DAY)
+        return readable(scan_log(self.spark, self.settings(results), DAY))
 
     def rows(self, *names, **results):
         return sorted(map(tuple, self.log(**results).select(*names).collect()), key=str)

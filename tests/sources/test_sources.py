@@ -16,7 +16,7 @@ from relcascade.errors import UserError
 from relcascade.models.text import normalize_locale
 from relcascade.quality.source import unreadable_checks
 from relcascade.sources.preview import preview_log
-from relcascade.sources.results import describe_days, read_results
+from relcascade.sources.results import describe_days, readable, scan_log
 from relcascade.sources.times import timestamp
 from relcascade.warehouse.inputs import normalized_locale
 from tests.manual import ROOT
@@ -92,7 +92,7 @@ def test_every_spelling_of_a_time_is_read_and_nothing_else(reader):
 )
 def test_a_day_begins_in_the_stated_zone(reader, day, day_format, rows):
     settings = reader.settings({"sql": ONE_ROW.format(day), "day_format": day_format}, time_zone="America/Chicago")
-    assert read_results(reader.warehouse(settings).spark, settings, DAY).count() == rows
+    assert readable(scan_log(reader.warehouse(settings).spark, settings, DAY)).count() == rows
 
 
 def test_the_nanosecond_timestamps_of_pandas_are_read_or_named(reader, tmp_path):
