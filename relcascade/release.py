@@ -53,7 +53,7 @@ class Release(Section):
         return [stage.name for stage in self.stages]
 
     @property
-    def reach(self) -> list[float]:
+    def shares_reaching(self) -> list[float]:
         """The share of the held-out pairs that reached each of `stages`."""
         exits = self.evaluation.get("exits", {})
         exit_shares = [exits[name]["share"] if name in exits else 0 for name in self.stage_names]

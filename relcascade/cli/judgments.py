@@ -88,9 +88,9 @@ def import_(
         if undone["purpose"] != "audit":
             print(_AFTER_UNDO[undone["purpose"]])
         return
-    draw = RatingPurpose((purpose or Purpose.train).value, first, last) if purpose or first or last else None
+    use = RatingPurpose((purpose or Purpose.train).value, first, last) if purpose or first or last else None
     mappings = _mapping(column, "--column"), _mapping(grade, "--grade")
-    source = RatingFile(file, layout, encoding, *mappings, queries, locale, draw, skip_unknown, same_scale, reviewed)
+    source = RatingFile(file, layout, encoding, *mappings, queries, locale, use, skip_unknown, same_scale, reviewed)
     import_id, ratings = read_ratings(source, settings, datetime.now(UTC))
     with open_warehouse(settings) as warehouse:
         is_new = import_ratings(warehouse, source, import_id, ratings)

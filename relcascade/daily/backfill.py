@@ -15,8 +15,8 @@ from relcascade.daily.extract import read_day
 from relcascade.daily.pipeline import run_day
 from relcascade.errors import UserError
 from relcascade.release import Release
-from relcascade.scoring.cache import cache, scores_of
-from relcascade.scoring.udfs import routed, without_history
+from relcascade.scoring.cache import cached_scores, scores_of
+from relcascade.scoring.udfs import with_decisions, without_history
 from relcascade.terminal import table
 from relcascade.warehouse.frames import Rows, count_by, run_in_parallel
 from relcascade.warehouse.launch import is_local
@@ -63,9 +63,9 @@ def estimate(warehouse: Warehouse, release: Release, days: Sequence[date]) -> Ro
     }
     waiting = without_history(seen.groupBy("input_key").agg(F.min("day").alias("day")))
     unscored = dict.fromkeys(days, 0.0)  # Counted as the equivalent number of inputs at the first stage.
-    for stage, reach in zip(release.stages, release.reach, strict=True):
-        scores = scores_of(cache(warehouse, stage.model_version), waiting)
-        decided = routed(waiting, scores, release).localCheckpoint()
+    for stage, reach in zip(release.stages, release.shares_reaching, strict=True):
+        scores = scores_of(cached_scores(warehouse, stage.model_version), waiting)
+        decided = with_decisions(waiting, scores, release).localCheckpoint()
         missing = count_by(decided.where("probabilities IS NULL"), "day")
         for day, row in rows.items():
             row.setdefault("cache_hits", row["pairs"] - missing.get(day, 0))

@@ -4,7 +4,7 @@ from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
 from relcascade.release import Release
-from relcascade.scoring.cache import cache
+from relcascade.scoring.cache import cached_scores
 from relcascade.tables.history import STAGE_SCORES
 from relcascade.tables.working import RUNS
 from relcascade.warehouse.frames import count_by
@@ -19,14 +19,14 @@ def over_budget_inputs(warehouse: Warehouse, run: Run, release: Release, index: 
     middle stage could spend the whole budget.
     """
     cap = warehouse.settings.budget.max_cost or 0
-    onward = zip(release.stages[index:], release.reach[index:], strict=True)
-    each = sum(stage.relative_cost * reach / release.reach[index] for stage, reach in onward)
+    onward = zip(release.stages[index:], release.shares_reaching[index:], strict=True)
+    each = sum(stage.relative_cost * reach / release.shares_reaching[index] for stage, reach in onward)
     # The first stage has the whole cap in every run. Otherwise a rerun could end with no labels at all.
     inputs_left = (
         (cap - _spent(warehouse, run, release, index)) / each if index else cap / release.stages[0].relative_cost
     )
     # This run's own scores do not count as cached, so that a retry leaves out the same inputs.
-    free = cache(warehouse, release.stages[index].model_version).where(F.col("run_id") != run.run_id)
+    free = cached_scores(warehouse, release.stages[index].model_version).where(F.col("run_id") != run.run_id)
     inputs = pairs.groupBy("input_key").agg(F.sum("impressions").alias("traffic"), F.min("best_position").alias("top"))
     place = F.row_number().over(Window.orderBy(F.desc("traffic"), "top", "input_key"))
     inputs = inputs.join(free, "input_key", "left_anti").withColumn("place", place)

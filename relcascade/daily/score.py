@@ -11,7 +11,7 @@ from relcascade.quality.scores import unscored_check
 from relcascade.release import Release, Releases
 from relcascade.scoring.cache import INPUT, scores_for
 from relcascade.scoring.stage_models import released_model
-from relcascade.scoring.udfs import routed, without_history
+from relcascade.scoring.udfs import with_decisions, without_history
 from relcascade.tables.working import DECISIONS, DEFERRED_PAIRS, PAIRS
 from relcascade.warehouse.frames import persisting, run_in_parallel
 from relcascade.warehouse.run import Run
@@ -32,7 +32,7 @@ def score_stage(warehouse: Warehouse, run: Run, name: str) -> None:
             warehouse, released_model(settings, release, release.stages[index]), waiting, run.run_id, persist
         )
         own = {"cached": is_cached, "seconds": F.coalesce(F.when(~is_cached, F.col("seconds")), F.lit(0.0))}
-        rows = persist(routed(waiting, scores, release).withColumns(own))
+        rows = persist(with_decisions(waiting, scores, release).withColumns(own))
         inputs, answered, cached = rows.agg(F.count("*"), F.count("probabilities"), F.count_if("cached")).collect()[0]
         if following and settings.budget.max_cost:
             rows = persist(_capped(warehouse, run, release, index + 1, rows))

@@ -34,7 +34,7 @@ class RatingFile:
     grades: Mapping[str, str] = field(default_factory=dict)  # Maps the file's values to our grades.
     queries: Path | None = None
     locale: str | None = None
-    draw: sheets.RatingPurpose | None = None  # Holds --purpose, --from and --to.
+    purpose: sheets.RatingPurpose | None = None  # Holds --purpose, --from and --to.
     skip_unknown: bool = False
     same_scale: bool = False  # The user confirms that another tool's numbers are on our scale.
     reviewed: bool = False  # The user confirms that a person checked every grade from our model.

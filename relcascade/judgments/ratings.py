@@ -98,12 +98,12 @@ def _with_purpose(raw: pd.DataFrame, file: RatingFile, settings: Settings) -> tu
     """An exported sheet states its own purpose, so that a review's chosen pairs can't be imported as a random audit."""
     if KEY in raw:
         raw, stated = unpack_keys(raw, file.path)
-        if file.draw and file.draw not in (stated, RatingPurpose(stated.purpose)):
+        if file.purpose and file.purpose not in (stated, RatingPurpose(stated.purpose)):
             raise UserError(f"{file.path} is {_SHEETS[stated.purpose]}. Import it without --purpose, --from and --to.")
         # A sheet's title is the whole filled template. Training needs each field, so it takes them from the catalogue.
         needs_fields = stated.purpose == "train" and settings.template.product != "{title}"
         return raw.drop(columns=["title"] * needs_fields), stated
-    purpose, first, last = given = file.draw or RatingPurpose("train")
+    purpose, first, last = given = file.purpose or RatingPurpose("train")
     has_right_days = (first and last and first <= last) if purpose == "audit" else not (first or last)
     if not has_right_days:
         raise UserError("--purpose audit goes with --from and --to: the first and last day that the audit sampled.")

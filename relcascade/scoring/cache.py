@@ -32,16 +32,16 @@ _PROGRESS_SECONDS = 30
 
 def scores_for(warehouse: Warehouse, model: StageModel, inputs: DataFrame, run_id: str, persist: Persist) -> DataFrame:
     """Returns a committed score for each of the distinct `inputs`, except where the model's output is not finite."""
-    found = persist(scores_of(cache(warehouse, model.version), inputs))
+    found = persist(scores_of(cached_scores(warehouse, model.version), inputs))
     missing = persist(inputs.select(*INPUT).join(found, "input_key", "left_anti"))
     if not (count := missing.count()):
         return found
     _score(warehouse, model, missing, count, run_id)
     # The filter skips the files of all earlier runs, so a long history is read only once.
-    return found.union(scores_of(cache(warehouse, model.version).where(F.col("run_id") == run_id), missing))
+    return found.union(scores_of(cached_scores(warehouse, model.version).where(F.col("run_id") == run_id), missing))
 
 
-def cache(warehouse: Warehouse, version: str) -> DataFrame:
+def cached_scores(warehouse: Warehouse, version: str) -> DataFrame:
     """Returns a model version's scores from the last `cache_days`, so that a long history does not slow a day."""
     since = datetime.now(UTC) - timedelta(days=warehouse.settings.scoring.cache_days)
     scores = warehouse.read_frozen(STAGE_SCORES)

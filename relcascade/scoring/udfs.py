@@ -64,11 +64,11 @@ def timing_udf(model: StageModel, pairs: int) -> Callable[..., Column]:
 
 
 def without_history(inputs: DataFrame) -> DataFrame:
-    """Adds an empty `history`, the column in which `routed` collects the probabilities of each stage."""
+    """Adds an empty `history`, the column in which `with_decisions` collects the probabilities of each stage."""
     return inputs.withColumn("history", F.array().cast("array<float>"))
 
 
-def routed(waiting: DataFrame, scores: DataFrame, release: Release) -> DataFrame:
+def with_decisions(waiting: DataFrame, scores: DataFrame, release: Release) -> DataFrame:
     """Adds a stage's score and routing decision to each waiting input. A missing score enters `history` as NaN."""
     no_answer = F.array_repeat(F.lit(np.nan).cast("float"), release.scale.size)
     rows = waiting.join(scores, "input_key", "left")

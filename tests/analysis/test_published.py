@@ -154,7 +154,7 @@ def test_each_format_comes_back_as_it_went_out_with_titles_from_the_catalogue(
     shop, period, tmp_path, format, name, layout
 ):
     export.export_labels(period, format, tmp_path / name, None, None)
-    assert shop.load(tmp_path / name, layout=layout, draw=RatingPurpose("override"), reviewed=True, same_scale=True)
+    assert shop.load(tmp_path / name, layout=layout, purpose=RatingPurpose("override"), reviewed=True, same_scale=True)
     back, out = shop.table(HUMAN_LABELS), shop.table(published.LABELS)
     undo_import(shop.warehouse, name)
     columns = ["query", "product_id", "grade"]
@@ -235,7 +235,7 @@ def test_a_review_overrides_from_then_on_and_is_flagged_when_the_text_changes(sh
         task["annotations"] = [*votes, {"completed_by": 3, "was_cancelled": True, "result": []}]
     path.write_text(json.dumps(tasks))
     with pytest.raises(UserError, match="a review, whose pairs are not random"):
-        shop.load(path, draw=RatingPurpose("audit", FIRST, SECOND))
+        shop.load(path, purpose=RatingPurpose("audit", FIRST, SECOND))
     shop.load(path)
     edited = tasks[0]["data"]["product_id"]
     shop.write(shop.log, TITLES | {edited: f"new {TITLES[edited]}"}, "views", "score", "device")
@@ -286,7 +286,7 @@ def test_an_audit_whose_day_cannot_be_refreshed_is_undone_all_the_same(shop, tmp
     away = (shop.folder / "releases").rename(tmp_path / "away")
     try:
         with pytest.raises(UserError, match=shop.live.name):
-            shop.load(path, draw=RatingPurpose("audit", FIRST, FIRST))
+            shop.load(path, purpose=RatingPurpose("audit", FIRST, FIRST))
         undo_import(shop.warehouse, "own.csv")
     finally:
         away.rename(shop.folder / "releases")
