@@ -1,5 +1,6 @@
 """Fine-tunes one stage with the Hugging Face Trainer."""
 
+import gc
 import logging
 import os
 import shutil
@@ -24,6 +25,7 @@ from relcascade.models.fingerprint import fingerprint, moved_with_project, recip
 from relcascade.models.forward import Plain
 from relcascade.models.pretrained import base_config, load_trainable
 from relcascade.models.reranker_head import FITTING_PAIRS, fit_head, is_reranker
+from relcascade.models.scorer import working_gpus
 from relcascade.models.tokens import PairTokenizer, Tokens
 
 log = logging.getLogger(__name__)
@@ -64,12 +66,14 @@ def finetune(
     examples = examples if teacher_labels is None else teacher_labels
     work = folder.with_name(f".{folder.name}-{card.fingerprint}-{card.distilled_from}")
     work.mkdir(parents=True, exist_ok=True)
-    processes = processes or torch.cuda.device_count()
+    processes = processes or working_gpus()
     if processes > 1:
         (work / "rendezvous").unlink(missing_ok=True)
         torch.multiprocessing.spawn(_train_in_group, (processes, stage, card, examples, work), processes)
     else:
         _train(stage, card, examples, work)
+        gc.collect()  # Distilling scores with this model next, in another process that may need the same GPU.
+        torch.cuda.empty_cache()
     shutil.rmtree(folder, ignore_errors=True)
     (work / "model").rename(folder)
     for checkpoints in folder.parent.glob(f".{folder.name}-*"):

@@ -13,7 +13,7 @@ from relcascade.config.stages import Stage
 from relcascade.errors import UserError
 from relcascade.models.batching import BATCH_TOKENS, batches, choose_device
 from relcascade.models.reranker_head import is_reranker, widen_head
-from relcascade.models.scorer import float_type, quiet_transformers
+from relcascade.models.scorer import float_type, quiet_transformers, working_gpus
 from relcascade.models.shortcuts import skip_unread_work
 from relcascade.models.tokens import PairTokenizer, is_decoder
 from relcascade.scale import Scale
@@ -123,7 +123,7 @@ def _add_match_embeddings(model: torch.nn.Module, stage: Stage) -> None:
 @torch.inference_mode()
 def untuned_features(settings: Settings, stage: Stage, queries: Sequence[str], products: Sequence[str]) -> np.ndarray:
     """Each pair's pooled hidden state before fine-tuning. `relcascade evaluate` fits a baseline classifier on them."""
-    device = torch.device(choose_device(stage.name, bool(stage.spark.gpus), (), torch.cuda.device_count()))
+    device = torch.device(choose_device(stage.name, bool(stage.spark.gpus), (), working_gpus()))
     model, tokenizer = _load_pretrained(stage, settings.scale, float_type(stage.scoring_precision))
     body = model.base_model.to(device).eval()
     pairs = PairTokenizer(tokenizer, model.config, settings.template.prompt, stage.max_length)

@@ -50,6 +50,11 @@ def quiet_transformers() -> None:
     transformers.logging.disable_progress_bar()
 
 
+def working_gpus() -> int:
+    """torch also counts GPUs that it can't use, such as those whose driver is too old for it."""
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
 def float_type(precision: Precision) -> torch.dtype:
     return torch.float32 if precision == "int8" else getattr(torch, precision)
 
@@ -166,7 +171,7 @@ _resident: dict[tuple[object, ...], Scorer] = {}
 def resident_scorer(model: StageModel, gpus: Sequence[str] = ()) -> Scorer:
     """Loads a scorer once in each process. Loading another frees the one before, so only one model is on the GPU."""
     resources = model.stage.spark
-    device = choose_device(model.stage.name, bool(resources.gpus), gpus, torch.cuda.device_count())
+    device = choose_device(model.stage.name, bool(resources.gpus), gpus, working_gpus())
     key = (model.version, device, resources.batch_tokens)
     if key not in _resident:
         _resident.clear()

@@ -112,9 +112,9 @@ def _alerts(settings: Settings) -> str:
 
 def _inspect_executor(releases: str) -> tuple[int, bool]:
     """Runs on an executor. Returns its number of GPUs, and whether it can see any release."""
-    import torch
+    from relcascade.models.scorer import working_gpus
 
-    return torch.cuda.device_count(), bool(Folder(releases).folders())
+    return working_gpus(), bool(Folder(releases).folders())
 
 
 def _executors(settings: Settings) -> str:

@@ -1,5 +1,6 @@
 """Grading pairs in this process without Spark, using the same models and routing policy as the daily job."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
@@ -12,11 +13,12 @@ from tqdm import tqdm
 from relcascade.cascade.policy import Policy
 from relcascade.config.settings import load_settings
 from relcascade.config.stages import VOTE
+from relcascade.errors import UserError
 from relcascade.folders import is_url
 from relcascade.formats.reading import text_of
 from relcascade.models.batching import choose_device
 from relcascade.models.fetch import local_model
-from relcascade.models.scorer import Scorer
+from relcascade.models.scorer import Scorer, working_gpus
 from relcascade.models.text import normalize_query, product_text, query_rejections
 from relcascade.release import Release, Releases
 
@@ -35,14 +37,23 @@ class Cascade:
 
     def _scorer(self, number: int) -> Scorer:
         if number not in self._scorers:
-            stage, gpus = self.release.trained_stages[number], torch.cuda.device_count()
-            device = choose_device(stage.name, torch.cuda.is_available() and stage.precision != "int8", (), gpus)
-            if device != "cpu":  # As on an executor, only one model is on the GPU at a time.
-                self._scorers.clear()
+            stage, gpus = self.release.trained_stages[number], working_gpus()
+            device = choose_device(stage.name, gpus > 0 and stage.precision != "int8", (), gpus)
             location = self._releases.stage_location(self.release, stage.name)
             folder = local_model(location, stage.model_version, stage.precision)
             self._scorers[number] = Scorer(folder, stage.precision, device)
         return self._scorers[number]
+
+    def _score(self, number: int, pairs: pd.DataFrame, progress: Callable[[int], object]) -> np.ndarray:
+        """Models stay loaded between calls, unless one needs the memory that the others hold."""
+        texts = pairs["query"].tolist(), pairs["product"].tolist()
+        try:
+            return self._scorer(number).score(*texts, progress).probabilities
+        except UserError as error:
+            if not (isinstance(error.__cause__, torch.OutOfMemoryError) and set(self._scorers) - {number}):
+                raise
+        self._scorers.clear()
+        return self._scorer(number).score(*texts, progress).probabilities
 
     @classmethod
     def load(cls, release: str | Path | None = None) -> Self:
@@ -90,8 +101,7 @@ class Cascade:
             with tqdm(desc=name, total=len(rows), unit="pair", disable=not (progress and len(rows))) as bar:
                 for start in range(0, len(rows), _PAIRS_AT_A_TIME):
                     part = pairs.iloc[rows[start : start + _PAIRS_AT_A_TIME]]
-                    scores = self._scorer(number).score(part["query"].tolist(), part["product"].tolist(), bar.update)
-                    scored[start : start + len(part)] = scores.probabilities
+                    scored[start : start + len(part)] = self._score(number, part, bar.update)
             return scored
 
         routed = self._policy.run(len(pairs), score)

@@ -9,6 +9,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import torch
+from transformers import AutoModelForSequenceClassification
 
 import relcascade
 from relcascade.cli.label import label
@@ -39,6 +41,23 @@ def test_rows_keep_their_order_index_and_columns(cascade):
     assert list(frame) == ["query", "title", "grade"]
     assert set(labelled["decided_by"]) == {"encoder", "middle", "large", "vote"}
     assert labelled["confidence"][:40].tolist() == labelled["confidence"][40:][::-1].tolist()
+
+
+@pytest.mark.parametrize(("room", "loads"), [(3, 3), (1, 6)])
+def test_models_stay_loaded_between_calls_if_they_fit(release, cascade, monkeypatch, room, loads):
+    expected, fresh, loaded = cascade.label(PAIRS), relcascade.Cascade.load(release), []
+    load = AutoModelForSequenceClassification.from_pretrained
+
+    def load_if_it_fits(folder, **options):
+        if len(fresh._scorers) >= room:
+            raise torch.OutOfMemoryError
+        loaded.append(options["use_kernels"])
+        return load(folder, **options)
+
+    monkeypatch.setattr(AutoModelForSequenceClassification, "from_pretrained", load_if_it_fits)
+    for _ in range(2):
+        pd.testing.assert_frame_equal(fresh.label(PAIRS), expected)
+    assert loaded == [False] * loads  # No load asks for kernels from the hub.
 
 
 def test_a_bad_row_gets_its_reason_and_spoils_no_other(cascade):
