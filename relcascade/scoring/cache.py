@@ -27,6 +27,7 @@ INPUT = ("input_key", *_TEXT)
 _ROWS_IN_A_TASK = 5000
 # Local tasks are larger, because each writes a file, and more tasks than cores only serve to report progress.
 _ROWS_IN_A_LOCAL_TASK = 25_000
+_PROGRESS_STEPS, _FEWEST_ROWS_IN_A_STEP = 8, 2000
 _PROGRESS_SECONDS = 30
 
 
@@ -96,7 +97,9 @@ def _tasks(warehouse: Warehouse, stage: Stage, rows: int) -> int:
     if stage.spark.tasks:
         return stage.spark.tasks
     if is_local(context.master or ""):  # Without a cluster manager, every task would take the same GPU.
-        rounds = math.ceil(rows / context.defaultParallelism / _ROWS_IN_A_LOCAL_TASK)
+        for_a_core = math.ceil(rows / context.defaultParallelism)
+        for_progress = min(_PROGRESS_STEPS, for_a_core // _FEWEST_ROWS_IN_A_STEP)
+        rounds = max(math.ceil(for_a_core / _ROWS_IN_A_LOCAL_TASK), for_progress)
         return 1 if stage.spark.gpus else rounds * context.defaultParallelism
     # Executors may still be joining, so the cores seen so far are only a lower bound.
     return max(context.defaultParallelism, rows // _ROWS_IN_A_TASK)
