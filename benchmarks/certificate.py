@@ -14,8 +14,9 @@ import numpy as np
 import pandas as pd
 
 from relcascade.cascade.certificate import certified_policy
-from relcascade.cascade.folds import label
+from relcascade.cascade.folds import label, label_unseen, make_folds
 from relcascade.cascade.sample import UNLABELLED, Sample
+from relcascade.config.data import Split
 from relcascade.config.stages import Routing
 from relcascade.training.evaluate import read_probabilities
 
@@ -53,12 +54,23 @@ def trials(population: Sample, goal: Routing, labels: int, count: int, pairs: in
     return pd.DataFrame(rows)
 
 
+def evaluated_cost(population: Sample, rows: int, seed: int) -> float:
+    """The default policy's cost in `relcascade evaluate`, on a sample of single rows or, for odd seeds, of queries."""
+    rng = np.random.default_rng(seed)
+    order = rng.random(len(population))[population.queries] if seed % 2 else rng.random(len(population))
+    sample = population.take(np.argsort(order)[:rows])
+    folds = make_folds(sample, Split())
+    return label_unseen(sample, folds, [certified_policy(f.fit, f.certify, Routing())[0] for f in folds]).cost.mean()
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--probabilities", type=Path, required=True)
     population, _, _ = read_probabilities(parser.parse_args().probabilities, [1, 3, 6])
+    costs = [evaluated_cost(population, 11_000, seed) for seed in range(20)]
+    print(f"On 20 samples of 11,000 rows, the default costs from {min(costs):.2f} to {max(costs):.2f}.", flush=True)
     # With the default goal, `calibrate` fills the certifying split up to 6,000 pairs from the log.
-    goals = {"default": (Routing(), 6000, (45, 1200, 6500)), "margin": (Routing(margin=0.01), 0, (1200, 6500))}
+    goals = {"default": (Routing(), 6000, (45, 1200)), "margin": (Routing(margin=0.01), 0, (1200, 6500))}
     means = {
         (name, labels): trials(population, goal, labels, 200, pairs).mean()
         for name, (goal, pairs, sizes) in goals.items()
