@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from relcascade.cascade.certificate import Certificate, certified_policy, meets_goal
 from relcascade.cascade.fitting import Method, fit_calibrators, fit_ensemble, fit_inverse_temperature
-from relcascade.cascade.frontier import largest_alone
 from relcascade.cascade.policy import Policy
 from relcascade.cascade.rules import PaperRule
 from relcascade.cascade.sample import Sample
@@ -58,4 +57,4 @@ def choose_policy(
     policy = paper_policy(fit, certify, goal.allowed_loss, thresholds)
     if None in thresholds:
         return policy, None
-    return policy, Certificate.for_goal(goal, meets_goal(policy, certify, goal, largest_alone(fit)))
+    return policy, Certificate.for_goal(goal, meets_goal(policy, certify, goal))

@@ -1,6 +1,7 @@
 """Fits calibrators, ensembles and temperatures to held-out labels."""
 
 from collections.abc import Callable
+from statistics import NormalDist
 
 import numpy as np
 from scipy.optimize import minimize, minimize_scalar
@@ -16,6 +17,7 @@ MIN_CLASS_ROWS = 50
 # Confidence stays this far from 0 and 1. No sample proves certainty, and thresholds 0 and 1 must accept all and none.
 _EPSILON = 1e-3
 _HISTOGRAM_BINS = 15
+_LEANING_STEPS = 21
 
 Method = Callable[[np.ndarray, np.ndarray], Calibrator]
 
@@ -101,6 +103,20 @@ def fit_ensemble(history: np.ndarray, grades: np.ndarray, allow_bias: bool = Tru
     )
     best = biased if allow_bias and 2 * (plain.fun - biased.fun) > (size - 1) * np.log(rows) else plain
     return Ensemble(weights=best.x[:stages].tolist(), bias=best.x[stages:].tolist())
+
+
+def cautious_ensemble(labels: Sample, confidence: float) -> Ensemble:
+    """The ensemble of all stages that leans on the largest as far as a likelihood-ratio test on the labels allows.
+
+    The more it leans, the more a cheap cascade seems to lose. With few labels, it is the largest stage alone.
+    """
+    history, grades = labels.probabilities, labels.grades
+    best, alone = fit_ensemble(history, grades), fit_ensemble(history[:, -1:], grades)
+    weights = np.linspace(best.weights, (0,) * (len(best.weights) - 1) + alone.weights, _LEANING_STEPS)
+    biases = np.linspace(best.bias, alone.bias, _LEANING_STEPS)
+    steps = [Ensemble(weights=each.tolist(), bias=bias.tolist()) for each, bias in zip(weights, biases, strict=True)]
+    losses = np.array([-log_of(probability_of(each(history), grades)).sum() for each in steps])
+    return steps[np.flatnonzero(2 * (losses - losses.min()) <= NormalDist().inv_cdf(confidence) ** 2)[-1]]
 
 
 def fit_inverse_temperature(probabilities: np.ndarray, predicted: np.ndarray, grades: np.ndarray) -> float:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.linear_model import Ridge
 
-from relcascade.cascade.calibrators import probability_of
+from relcascade.cascade.calibrators import Ensemble, probability_of
 from relcascade.cascade.fitting import fit_ensemble
 from relcascade.cascade.policy import Policy
 from relcascade.cascade.rules import GainRule, uncertainty_features
@@ -26,14 +26,14 @@ class Candidate(NamedTuple):
     variance: float  # the variance of that difference for one pair
 
 
-def largest_alone(labels: Sample, allow_bias: bool = False) -> Policy:
-    """The policy that runs only the largest stage. Without a bias, it gives exactly the stage's own grades."""
+def largest_alone(labels: Sample) -> Policy:
+    """The policy that runs only the largest stage. Its ensemble has no bias, so it gives exactly the stage's own grades."""
     last = len(labels.costs) - 1
-    ensemble = fit_ensemble(labels.probabilities[:, last:], labels.grades, allow_bias)
+    ensemble = fit_ensemble(labels.probabilities[:, last:], labels.grades, allow_bias=False)
     return Policy(stages=(last,), ensembles=(ensemble,), rule=GainRule())
 
 
-def candidates(fit: Sample, labels: Sample, judge: Policy | None = None) -> list[Candidate]:
+def candidates(fit: Sample, labels: Sample, judge: Ensemble | None = None) -> list[Candidate]:
     """One candidate for each subset of the stages and each of a range of thresholds. `labels` fit their ensembles.
 
     Accuracy is predicted from the probabilities of `judge`, or else from the ensemble of all stages. One label for each
@@ -41,7 +41,7 @@ def candidates(fit: Sample, labels: Sample, judge: Policy | None = None) -> list
     """
     all_stages = tuple(range(len(fit.costs)))
     ensemble_of = cache(lambda stages: fit_ensemble(labels.probabilities[:, stages], labels.grades))
-    reference = judge.route(fit.probabilities).calibrated if judge else ensemble_of(all_stages)(fit.probabilities)
+    reference = (judge or ensemble_of(all_stages))(fit.probabilities)
     subsets = {subset for size in range(1, _MAX_SUBSET_SIZE + 1) for subset in combinations(all_stages, size)}
     found = []
     for stages in sorted({*subsets, all_stages}):
@@ -68,9 +68,8 @@ def _gain_rules(combined: Sequence[np.ndarray], costs: np.ndarray, reference: np
 def _predict(policy: Policy, fit: Sample, reference: np.ndarray, is_judge: bool) -> Candidate:
     """If `reference` will itself judge the policy, the test has none of the noise that labels would add."""
     routed = policy.route(fit.probabilities)
-    largest_grades = reference.argmax(axis=1) if is_judge else fit.largest_grades
-    cascade, largest = probability_of(reference, routed.grade), probability_of(reference, largest_grades)
-    squares = (cascade - largest) ** 2 if is_judge else (routed.grade != largest_grades) * (cascade + largest)
+    cascade, largest = probability_of(reference, routed.grade), probability_of(reference, fit.largest_grades)
+    squares = (cascade - largest) ** 2 if is_judge else (routed.grade != fit.largest_grades) * (cascade + largest)
     return Candidate(policy, policy.cost_per_pair(routed, fit.costs).mean(), (cascade - largest).mean(), squares.mean())
 
 

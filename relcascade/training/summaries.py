@@ -38,7 +38,7 @@ def _promise(certificate: Figures, quality: str) -> str:
     else:
         margin = certificate["margin"] or certificate["expected_margin"]
         goal = f"loses at most {100 * margin:g} point{'' if margin == 0.01 else 's'} of {quality} to the largest stage"
-        goal += "" if certificate["margin"] else ", going by that stage's calibrated probabilities"
+        goal += "" if certificate["margin"] else ", going by the stages' calibrated probabilities"
     return f"{goal}, with {100 * certificate['confidence']:g}% confidence"
 
 
