@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from datetime import UTC, datetime
 from importlib.resources import files
@@ -52,7 +53,8 @@ def run_demo(project: Path) -> None:
     path.write_bytes(text)
     write_shop(project / "data", rare_queries=RARE_QUERIES)
     settings = load_settings(path)
-    with open_warehouse(settings) as warehouse:
+    with ThreadPoolExecutor() as background, open_warehouse(settings) as warehouse:
+        migration = background.submit(airflow, project, "db", "migrate")
         file = RatingFile(project / "data" / "labels.csv")
         import_ratings(warehouse, file, *read_ratings(file, settings, datetime.now(UTC)))
         train(settings, lambda _: nullcontext(warehouse), settings.stages)
@@ -60,10 +62,9 @@ def run_demo(project: Path) -> None:
         log.info("%s", describe_release(release))
         promote(warehouse, release)
         run_day(warehouse, release, DAYS[0])  # This is much quicker than the DAG, which starts Spark for each task.
-    airflow(project, "db", "migrate")
-    log.info("Airflow runs the DAG relcascade_daily for %s. Its log is in %s.", DAYS[1], settings.storage.logs)
-    run_daily_dag(project, DAYS[1])
-    with open_warehouse(settings) as warehouse:
+        migration.result()
+        log.info("Airflow runs the DAG relcascade_daily for %s. Its log is in %s.", DAYS[1], settings.storage.logs)
+        run_daily_dag(project, DAYS[1])
         for title, sql in _VIEWS.items():
             print(f"\n{title}\n")
             print_query(warehouse, sql, Format.table, sys.stdout)
