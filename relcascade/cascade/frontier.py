@@ -27,7 +27,7 @@ class Candidate(NamedTuple):
 
 
 def largest_alone(labels: Sample) -> Policy:
-    """The policy that runs only the largest stage. Its ensemble has no bias, so it gives exactly the stage's own grades."""
+    """The policy that runs only the largest stage. It has no bias, so it gives exactly the stage's own grades."""
     last = len(labels.costs) - 1
     ensemble = fit_ensemble(labels.probabilities[:, last:], labels.grades, allow_bias=False)
     return Policy(stages=(last,), ensembles=(ensemble,), rule=GainRule())
