@@ -40,11 +40,11 @@ def expectations(pairs: int, queries: int, split: Split) -> str:
             f"{size} That is too few: a release needs about {_FEWEST_PAIRS} pairs of {_FEWEST_QUERIES} queries.\n"
             "To get more, run `relcascade export next` for people to grade, or `relcascade bootstrap` to ask an LLM."
         )
-    gain = "a little" if pairs < _PAIRS_FOR_A_CLEAR_GAIN else "clearly"
+    gain = "about as good as" if pairs < _PAIRS_FOR_A_CLEAR_GAIN else "better than"
     points = 196 * math.sqrt(0.25 / (pairs * (split.fit + split.certify)))
     lines = [
         f"{size} With this many, you can expect:",
-        f"- a judge that is {gain} better than the pretrained reranker, if your stages start from one",
+        f"- a judge that is {gain} the pretrained reranker, if your stages start from one",
         f"- to know its accuracy to within about {counted(math.ceil(points), 'percentage point')}",
         "- a cascade that saves compute, if your search log has a few thousand distinct queries",
     ]
