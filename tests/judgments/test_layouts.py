@@ -51,7 +51,7 @@ def test_each_layout_gives_the_same_rating(tmp_path, name, text, layout, rater):
         (
             "a.csv",
             "query,docid,rating\na,1,3\n",
-            {"same_scale": True, "draw": RatingPurpose("audit")},
+            {"same_scale": True, "purpose": RatingPurpose("audit")},
             "goes with --from and --to",
         ),
         ("a.csv", "query,docid,rating\na,1,3\n", {"columns": {"product": "docid"}}, "Did you mean 'product_id'"),
