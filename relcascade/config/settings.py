@@ -10,7 +10,7 @@ from pydantic import Field, ValidationError, model_validator
 from relcascade.config.data import Labels, Sources, Template
 from relcascade.config.llm import Llm
 from relcascade.config.running import Airflow, Alerts, Budget, Checks, Metrics, Scoring, Spark, Storage
-from relcascade.config.stages import OVERRIDDEN, VOTE, Distillation, Routing, Stage
+from relcascade.config.stages import HUMAN, VOTE, Distillation, Routing, Stage
 from relcascade.errors import UserError
 from relcascade.scale import Scale
 from relcascade.section import Section
@@ -39,9 +39,9 @@ class Settings(Section):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        names = [VOTE, OVERRIDDEN, *(stage.name for stage in self.stages)]
+        names = [VOTE, HUMAN, *(stage.name for stage in self.stages)]
         if len(set(names)) < len(names):
-            raise ValueError(f"each stage needs a name of its own, other than '{VOTE}' and '{OVERRIDDEN}'")
+            raise ValueError(f"each stage needs a name of its own, other than '{VOTE}' and '{HUMAN}'")
         if self.metrics.defect_grade >= self.scale.size - 1:
             raise ValueError("metrics.defect_grade must be below the scale's top grade")
         if self.metrics.lowest_relevant_grade(self.scale.size) >= self.scale.size:

@@ -11,7 +11,7 @@ from relcascade.section import Section
 
 # A label's `decided_by` holds a stage's name or one of these: the stages voted, or a human grade replaced theirs.
 VOTE = "vote"
-OVERRIDDEN = "people"
+HUMAN = "people"
 
 Precision = Literal["float32", "bfloat16", "float16", "int8"]
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from relcascade.config.stages import OVERRIDDEN, VOTE
+from relcascade.config.stages import HUMAN, VOTE
 from relcascade.release import ReleasedStage
 
 _COUNTS = ("pairs_in", "pairs_scored", "pairs_cached", "pairs_truncated")
@@ -34,8 +34,8 @@ def routing_attribution(
     )
     by_stage = {row["stage"]: row.asDict() for row in totals.collect()}
     voted = sum(row["voted"] for row in by_stage.values())
-    by_stage |= {VOTE: {"pairs_in": voted}, OVERRIDDEN: {"pairs_in": decided.get(OVERRIDDEN, 0)}}
-    costs = {stage.name: stage.relative_cost for stage in stages} | {VOTE: 0.0, OVERRIDDEN: 0.0}
+    by_stage |= {VOTE: {"pairs_in": voted}, HUMAN: {"pairs_in": decided.get(HUMAN, 0)}}
+    costs = {stage.name: stage.relative_cost for stage in stages} | {VOTE: 0.0, HUMAN: 0.0}
     rows = []
     for order, (name, cost) in enumerate(costs.items(), start=1):
         counts = {count: by_stage.get(name, {}).get(count, 0) for count in _COUNTS}

@@ -3,7 +3,7 @@
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from relcascade.config.stages import OVERRIDDEN, VOTE
+from relcascade.config.stages import HUMAN, VOTE
 from relcascade.metrics.aggregates import dot, one_hot
 from relcascade.scale import Scale
 from relcascade.tables.table import PAIR, RATED_PAIR
@@ -37,7 +37,7 @@ def overridden(labelled: DataFrame, pairs: DataFrame, overrides: DataFrame, grad
         {
             "confidence": F.lit(1).cast("float"),
             "probabilities": one_hot(F.col("grade"), grades),
-            "decided_by": F.lit(OVERRIDDEN),
+            "decided_by": F.lit(HUMAN),
             "truncated": F.lit(False),
             "capped": F.lit(False),
             "text_changed": text_changed(),

@@ -11,7 +11,7 @@ from pyspark.sql import functions as F
 
 from relcascade.cascade.bounds import MIN_AUDITED
 from relcascade.config.running import Metrics
-from relcascade.config.stages import OVERRIDDEN
+from relcascade.config.stages import HUMAN
 from relcascade.daily.attribution import routing_attribution
 from relcascade.daily.labels import labelled_pairs, overridden, training_data, unscorable_pairs
 from relcascade.daily.lists import rejected_pair_rows
@@ -137,7 +137,7 @@ class _Publication:
     def audit_checks(self, labelled: DataFrame) -> list[Check]:
         if (grades := self._human_labels.audit_grades()) is None:
             return []
-        by_models = labelled.where(F.col("decided_by") != OVERRIDDEN)
+        by_models = labelled.where(F.col("decided_by") != HUMAN)
         return drift.audit_checks(by_models.join(grades, RATED_PAIR, "inner"), self._release)
 
     def _ndcg_checks(self, today: DataFrame, baseline: Baseline) -> list[Check]:

@@ -7,7 +7,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from relcascade.cascade.figures import Figures
-from relcascade.config.stages import OVERRIDDEN
+from relcascade.config.stages import HUMAN
 from relcascade.errors import UserError
 from relcascade.tables.published import LABELS
 from relcascade.tables.table import RATED_PAIR
@@ -50,7 +50,7 @@ def rater_agreement(period: Period) -> Rows:
     ratings = [frame for purpose in ("audit", "override") if (frame := human.ratings(purpose)) is not None]
     if not ratings:
         raise UserError("No audit or override has been imported. Start with `relcascade export audit`.")
-    labels = latest(period.read(LABELS).where(F.col("decided_by") != OVERRIDDEN), "grade")
+    labels = latest(period.read(LABELS).where(F.col("decided_by") != HUMAN), "grade")
     return collect_dicts(agreement(reduce(DataFrame.union, ratings), labels).orderBy("purpose"))
 
 

@@ -6,7 +6,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from relcascade.analysis.export import grade_name_column, period_grade_names, require_rows
-from relcascade.config.stages import OVERRIDDEN
+from relcascade.config.stages import HUMAN
 from relcascade.daily.labels import text_changed
 from relcascade.errors import UserError
 from relcascade.judgments import sheets
@@ -33,7 +33,7 @@ def review_sample(labelled: DataFrame, overrides: DataFrame | None, count: int, 
     """Returns the most shown pairs that have a low confidence, or an override whose product text has since changed."""
     traffic = labelled.groupBy(RATED_PAIR).agg(F.sum("impressions").alias("impressions"))
     rows = latest(labelled, "query", "product_text", "grade", "confidence", "decided_by")
-    unsure = (F.col("confidence") < below) & (F.col("decided_by") != OVERRIDDEN)
+    unsure = (F.col("confidence") < below) & (F.col("decided_by") != HUMAN)
     if overrides is not None:
         rows = rows.join(overrides.select(*RATED_PAIR, "rated_texts"), RATED_PAIR, "left")
         unsure = F.when(F.col("rated_texts").isNotNull(), text_changed()).otherwise(unsure)

@@ -5,7 +5,7 @@ from pyspark.sql import functions as F
 from scipy.special import stdtrit
 
 from relcascade.cascade.bounds import MIN_AUDITED
-from relcascade.config.stages import OVERRIDDEN
+from relcascade.config.stages import HUMAN
 from relcascade.metrics.aggregates import one_hot
 from relcascade.tables.table import RATED_PAIR
 
@@ -22,7 +22,7 @@ def audited_labels(labels: DataFrame, audit: DataFrame, grades: int) -> DataFram
     rated = rated.join(audit, ["locale", "normalized_query"], "left_semi")
     gaps = F.count_if(F.col("grade").isNull()).over(Window.partitionBy("locale", "normalized_query"))
     whole = rated.withColumn("gaps", gaps).where("gaps = 0")
-    return whole.withColumns({"probabilities": one_hot(F.col("grade"), grades), "decided_by": F.lit(OVERRIDDEN)})
+    return whole.withColumns({"probabilities": one_hot(F.col("grade"), grades), "decided_by": F.lit(HUMAN)})
 
 
 def corrected_ndcg() -> list[Column]:

@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 
 from relcascade.cascade.bounds import MIN_AUDITED, margin_of_error, standard_error
 from relcascade.config.running import Checks
-from relcascade.config.stages import OVERRIDDEN
+from relcascade.config.stages import HUMAN
 from relcascade.quality.baseline import Baseline, Profile
 from relcascade.quality.check import Check, at_least, at_most
 from relcascade.release import Release
@@ -26,7 +26,7 @@ def label_counts(labelled: DataFrame) -> DataFrame:
 
 def label_profile(counts: Rows) -> Profile:
     """Turns `label_counts` into shares and means. Overrides are left out, since they say nothing of the models."""
-    counts = [row for row in counts if row["decided_by"] != OVERRIDDEN]
+    counts = [row for row in counts if row["decided_by"] != HUMAN]
     sums: Counter[str] = Counter()
     for row in counts:
         sums.update({f"grade_{row['grade']}": row["count"], f"exit_{row['decided_by']}": row["count"]})

@@ -27,7 +27,7 @@ _ONE_SIDED = 1.645 / 1.96  # from half of a 95% interval to the distance of a on
 def build_release(warehouse: Warehouse, from_live: bool = False) -> Release:
     """Uses the latest trained models, or the live release's if `from_live`.
 
-    It is measured on the certifying labels or, if the certificate reads none, on all held-out labels by cross-fitting.
+    It is measured on the certifying labels or, if the certificate counts none, on all held-out labels by cross-fitting.
     """
     settings, models = warehouse.settings, []
     if from_live:

@@ -17,7 +17,7 @@ from relcascade.warehouse.store import Warehouse
 HELD_OUT = ("fit", "certify")
 MIN_LABELS = 20
 _MIN_LABELS_IN_A_SPLIT = 50
-# A certificate that reads no label gains little from more pairs than this, and every stage must score each of them.
+# A certificate that counts no label gains little from more pairs than this, and every stage must score each of them.
 _ENOUGH_PAIRS = 10_000
 
 
@@ -36,7 +36,7 @@ class HeldOut:
 def held_out(warehouse: Warehouse, models: Sequence[StageModel] = ()) -> HeldOut:
     """Scores the latest `labels.window` held-out labels with `models`, which default to the latest trained ones.
 
-    If the labels are few and the certificate reads none, it adds pairs of held-out queries from the search log.
+    If the labels are few and the certificate counts none, it adds pairs of held-out queries from the search log.
     """
     settings = warehouse.settings
     models = list(models) or [trained_model(settings, stage) for stage in settings.stages]

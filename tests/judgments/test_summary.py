@@ -36,7 +36,9 @@ def test_conflicts_in_qrels_and_a_raters_repeats_are_counted(tmp_path):
 def test_an_import_says_what_this_many_labels_can_deliver():
     assert all("too few: a release needs" in expectations(*size, Split()) for size in ((299, 100), (5000, 6)))
     few, many = expectations(400, 80, Split()), expectations(40_000, 8000, Split())
-    assert ["about as good as" in few, "within about 10 percentage points" in few, "routing.margin" in few] == [
-        True
-    ] * 3
-    assert ["better than" in many, "about 1 percentage point\n" in many, "margin" not in many] == [True] * 3
+    assert "about as good as" in few
+    assert "within about 10 percentage points" in few
+    assert "routing.margin" in few
+    assert "better than" in many
+    assert "about 1 percentage point\n" in many
+    assert "margin" not in many
