@@ -1,34 +1,17 @@
 """The score cache. It reads a model's probabilities from `stage_scores`, and runs the model for any that it lacks."""
 
-import logging
-import math
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
-from threading import Event, Thread
 
-from pyspark import Accumulator
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from relcascade.config.stages import Stage
 from relcascade.models.card import StageModel
-from relcascade.scoring.udfs import scoring_udf
+from relcascade.scoring.tasks import score_and_commit
 from relcascade.tables.history import STAGE_SCORES
-from relcascade.warehouse.frames import Persist, persisting
-from relcascade.warehouse.launch import is_local
+from relcascade.warehouse.frames import Persist
 from relcascade.warehouse.store import Warehouse
 
-log = logging.getLogger(__name__)
-
-_TEXT = ("normalized_query", "product_text")
-INPUT = ("input_key", *_TEXT)
-_ROWS_IN_A_TASK = 5000
-# Local tasks are larger, because each writes a file, and more tasks than cores only serve to report progress.
-_ROWS_IN_A_LOCAL_TASK = 25_000
-_PROGRESS_STEPS, _FEWEST_ROWS_IN_A_STEP = 8, 2000
-_PROGRESS_SECONDS = 30
+INPUT = ("input_key", "normalized_query", "product_text")
 
 
 def scores_for(warehouse: Warehouse, model: StageModel, inputs: DataFrame, run_id: str, persist: Persist) -> DataFrame:
@@ -37,7 +20,7 @@ def scores_for(warehouse: Warehouse, model: StageModel, inputs: DataFrame, run_i
     missing = persist(inputs.select(*INPUT).join(found, "input_key", "left_anti"))
     if not (count := missing.count()):
         return found
-    _score(warehouse, model, missing, count, run_id)
+    score_and_commit(warehouse, model, missing, count, run_id)
     # The filter skips the files of all earlier runs, so a long history is read only once.
     return found.union(scores_of(cached_scores(warehouse, model.version).where(F.col("run_id") == run_id), missing))
 
@@ -54,52 +37,3 @@ def scores_of(cached: DataFrame, inputs: DataFrame) -> DataFrame:
     earliest = F.min(F.struct("scored_at", "run_id", "probabilities", "truncated", "seconds"))
     wanted = cached.join(inputs.select("input_key"), "input_key", "left_semi")
     return wanted.groupBy("input_key").agg(earliest.alias("score")).select("input_key", "score.*")
-
-
-def _score(warehouse: Warehouse, model: StageModel, inputs: DataFrame, count: int, run_id: str) -> None:
-    """Scores the inputs in chunks and commits each, so that a retry repeats at most one chunk."""
-    chunks = math.ceil(count / warehouse.settings.scoring.chunk_rows)
-    stamp = {"model_version": F.lit(model.version), "run_id": F.lit(run_id), "scored_at": F.current_timestamp()}
-    # Range partitioning puts a query's pairs in one task, where they share a prompt prefix, yet splits a huge query.
-    # Without explicit partition counts, adaptive execution would merge a day of short rows into one task.
-    with persisting() as persist, _progress(warehouse, model.stage, count) as scored:
-        score = scoring_udf(model, scored)(*_TEXT)
-        if chunks > 1:
-            inputs = persist(inputs.repartitionByRange(chunks, *_TEXT).withColumn("chunk", F.spark_partition_id()))
-        for chunk in range(chunks):
-            log.info("Stage %s: scoring %s inputs, chunk %d of %d", model.stage.name, f"{count:,}", chunk + 1, chunks)
-            rows = inputs.where(F.col("chunk") == chunk) if chunks > 1 else inputs
-            rows = rows.repartitionByRange(_tasks(warehouse, model.stage, count // chunks), *_TEXT)
-            scores = rows.sortWithinPartitions(*_TEXT).select("input_key", score.alias("score"))
-            scores = scores.select("input_key", "score.*").where(F.col("probabilities").isNotNull())
-            warehouse.append(STAGE_SCORES, scores.withColumns(stamp))
-
-
-@contextmanager
-def _progress(warehouse: Warehouse, stage: Stage, count: int) -> Iterator[Accumulator[int]]:
-    """Logs progress from a thread. The count lags, because Spark updates an accumulator only when a task ends."""
-    scored, done, start = warehouse.spark.sparkContext.accumulator(0), Event(), time.monotonic()
-
-    def report() -> None:
-        while not done.wait(_PROGRESS_SECONDS):
-            figures = f"{scored.value:,} of {count:,} inputs after {time.monotonic() - start:,.0f} s"
-            log.info("Stage %s has scored %s", stage.name, figures)
-
-    Thread(target=report, daemon=True).start()
-    try:
-        yield scored
-    finally:
-        done.set()
-
-
-def _tasks(warehouse: Warehouse, stage: Stage, rows: int) -> int:
-    context = warehouse.spark.sparkContext
-    if stage.spark.tasks:
-        return stage.spark.tasks
-    if is_local(context.master or ""):  # Without a cluster manager, every task would take the same GPU.
-        for_a_core = math.ceil(rows / context.defaultParallelism)
-        for_progress = min(_PROGRESS_STEPS, for_a_core // _FEWEST_ROWS_IN_A_STEP)
-        rounds = max(math.ceil(for_a_core / _ROWS_IN_A_LOCAL_TASK), for_progress)
-        return 1 if stage.spark.gpus else rounds * context.defaultParallelism
-    # Executors may still be joining, so the cores seen so far are only a lower bound.
-    return max(context.defaultParallelism, rows // _ROWS_IN_A_TASK)

@@ -1,4 +1,4 @@
-"""Finding the Java that Spark needs."""
+"""Finding the Java that Spark needs, and the options that it runs with."""
 
 import os
 import re
@@ -8,6 +8,8 @@ from pathlib import Path
 
 from relcascade.errors import UserError
 
+# Java's compiler competes with the models for cores, so it is kept to the code that runs most.
+ONE_MACHINE_OPTIONS = "-XX:CompileThresholdScaling=10"
 _MIN_JAVA = 17
 _FIX = f"Install Java {_MIN_JAVA} or newer, and put it on PATH or point JAVA_HOME at it."
 

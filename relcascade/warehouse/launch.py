@@ -12,11 +12,10 @@ from pathlib import Path
 
 from relcascade.config.settings import Settings
 from relcascade.config.stages import Stage
-from relcascade.folders import is_url
+from relcascade.warehouse.connectors import connector_conf
+from relcascade.warehouse.java import ONE_MACHINE_OPTIONS
 
 CATALOG_LOGIN = {"user": "RELCASCADE_CATALOG_USER", "password": "RELCASCADE_CATALOG_PASSWORD"}
-_POSTGRESQL = "org.postgresql:postgresql:42.7.8"
-_S3 = "org.apache.iceberg:iceberg-aws-bundle:1.12.0"
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries `dags/`, `plugins/` and `jobs/` inside the package; a checkout has them beside it.
 AIRFLOW_FILES = _PACKAGE if (_PACKAGE / "jobs").is_dir() else _PACKAGE.parent
@@ -58,15 +57,12 @@ def launch_conf(settings: Settings, master: str, stages: Sequence[Stage] = ()) -
         # A job has only one session, and isolation would send every look-up of a generated class to the driver.
         "spark.sql.artifact.isolation.enabled": False,
     }
-    if settings.spark.packages:
-        extra = [_POSTGRESQL] * bool(settings.storage.catalog_uri) + [_S3] * is_url(settings.storage.warehouse)
-        conf["spark.jars.packages"] = ",".join([*settings.spark.packages, *extra])
+    conf |= connector_conf(settings)
     if is_one_machine(master):
         conf |= {
             "spark.driver.host": "127.0.0.1",
             "spark.driver.bindAddress": "127.0.0.1",
-            # Java's compiler competes with the models for cores, so it is kept to the code that runs most.
-            "spark.driver.defaultJavaOptions": "-XX:CompileThresholdScaling=10",
+            "spark.driver.defaultJavaOptions": ONE_MACHINE_OPTIONS,
             "spark.sql.warehouse.dir": settings.storage.logs,  # Otherwise Spark leaves a folder wherever it starts.
             "spark.pyspark.python": sys.executable,
         }
