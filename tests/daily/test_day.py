@@ -239,7 +239,7 @@ def test_sql_reads_by_bare_names_and_refuses_to_write(shop):
 
 
 def test_a_stage_reports_its_progress(shop, monkeypatch, caplog):
-    monkeypatch.setattr("relcascade.scoring.cache._PROGRESS_SECONDS", 0.02)
+    monkeypatch.setattr("relcascade.scoring.tasks._PROGRESS_SECONDS", 0.02)
     new = shop.warehouse.spark.range(100).selectExpr(
         "string(id) AS input_key", "'sofa' AS normalized_query", "concat('red ', id) AS product_text"
     )
