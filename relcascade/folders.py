@@ -1,17 +1,26 @@
 """Folders on this machine or in an object store, and atomic writes to their files."""
 
 import hashlib
+import itertools
+import logging
 import os
+import random
 import secrets
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from copy import copy
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 
+import pyarrow as pa
 from pyarrow import fs
 
 from relcascade.errors import UserError
+
+_CHUNK_BYTES = 1 << 27
+# An older claim on a lock was left behind by a process that died.
+_LOCK_LIFETIME = timedelta(minutes=5)
 
 
 def cache_folder() -> Path:
@@ -76,23 +85,80 @@ class Folder:
         with self._system.open_input_stream(f"{self._path}/{name}", compression=None) as file:
             return file.readall()
 
+    def digests(self) -> dict[str, str]:
+        """The SHA-256 of each of `files`."""
+        return {name: self.digest(name) for name in self.files()}
+
     def digest(self, name: str) -> str:
         with self._system.open_input_file(f"{self._path}/{name}") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
-    def write(self, name: str, content: bytes) -> None:
+    @contextmanager
+    def _writing(self, name: str) -> Iterator[pa.NativeFile]:
+        """The file appears whole. An object store sees to that itself, and could not move a file of over 5 GB."""
         path, system = Path(self._path, name), self._system
-        if not is_url(self._location):
+        if not (holds_objects := system.type_name in ("s3", "gcs")):
             system.create_dir(str(path.parent))
-        with atomic_write(path, system) as draft, system.open_output_stream(str(draft), compression=None) as file:
+        place = nullcontext(path) if holds_objects else atomic_write(path, system)
+        with place as draft, system.open_output_stream(str(draft), compression=None) as file:
+            yield file
+
+    def write(self, name: str, content: bytes | pa.Buffer) -> None:
+        with self._writing(name) as file:
             file.write(content)
 
     def copy_from(self, other: "Folder") -> None:
         for name in other.files():
-            self._system.create_dir(f"{self._path}/{name}".rsplit("/", 1)[0])
-            systems = {"source_filesystem": other._system, "destination_filesystem": self._system}
-            fs.copy_files(f"{other._path}/{name}", f"{self._path}/{name}", **systems)
+            with other._system.open_input_file(f"{other._path}/{name}") as source, self._writing(name) as file:
+                while chunk := source.read_buffer(_CHUNK_BYTES):
+                    file.write(chunk)
+                    file.flush()  # Otherwise a slow upload would queue the whole file in memory.
 
-    def remove_if_older(self, moment: datetime) -> None:
-        if all(entry.mtime < moment for entry in self._entries(fs.FileType.File, recursive=True)):
+    def link_from(self, other: "Folder") -> None:
+        """Shows the other folder's files here too, as hard links. Where there are no such links, it does nothing."""
+        if is_url(self._location):
+            return
+        try:
+            for name in other.files():
+                Path(self._path, name).parent.mkdir(parents=True, exist_ok=True)
+                Path(self._path, name).hardlink_to(Path(other._path, name))
+        except OSError:
+            self.remove_all()
+
+    def remove(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            self._system.delete_file(f"{self._path}/{name}")
+
+    def remove_all(self) -> None:
+        with suppress(FileNotFoundError):
             self._system.delete_dir(self._path)
+
+    def remove_if_older(self, moment: datetime) -> bool:
+        """Removes the folder unless a file in it was written since then. A draft that is being written counts too."""
+        entries = self._system.get_file_info(fs.FileSelector(self._path, allow_not_found=True, recursive=True))
+        if is_old := all(entry.mtime < moment for entry in entries if entry.is_file):
+            self.remove_all()
+        return is_old
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        """Admits one process at a time, from any host. The folder must serve no other purpose.
+
+        An object store has no locks, but its listings show every finished write. So each process writes a claim, and
+        goes ahead if it then sees no other. Otherwise it withdraws the claim, and tries again after a random pause.
+        """
+        claim = secrets.token_hex(8)
+        try:
+            for attempt in itertools.count(1):
+                self.write(claim, b"")
+                claims = {entry.base_name: entry.mtime for entry in self._entries(fs.FileType.File, recursive=False)}
+                now = claims.pop(claim)  # This is the store's own clock, which may differ from this host's.
+                if all(now - written > _LOCK_LIFETIME for written in claims.values()):
+                    break
+                self.remove(claim)
+                if attempt == 10:
+                    logging.getLogger(__name__).info("Waiting for another command that holds the lock %s", self)
+                time.sleep(random.uniform(0, min(0.05 * attempt, 2)))
+            yield
+        finally:
+            self.remove(claim)

@@ -1,9 +1,9 @@
-"""Stores releases. A release is an immutable folder with the stages' weights, a routing policy and a manifest."""
+"""Stores releases. A release is an immutable manifest, which holds a routing policy and names the stages' weights."""
 
-import hashlib
 import json
 import logging
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -13,14 +13,18 @@ from pydantic import Field
 from relcascade.config.data import Template
 from relcascade.config.stages import Precision
 from relcascade.errors import UserError
-from relcascade.folders import Folder, is_url
+from relcascade.folders import Folder
 from relcascade.scale import Scale
 from relcascade.section import Section
+from relcascade.weights import Digests, Weights, content_key, damaged_file, hash_json, model_version
 
-FORMAT_VERSION = 1
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 2
 _MANIFEST = "release.json"
 _LIVE = "LIVE"
-_CANDIDATES = "candidates"
+TRAININGS = "training"  # The examples and checkpoints of unfinished trainings.
+_CANDIDATES = "candidates"  # Earlier versions uploaded unreleased models here.
 _TIME_FORMAT = "%Y%m%d-%H%M%S"
 
 
@@ -29,7 +33,10 @@ class ReleasedStage(Section):
     model_version: str
     precision: Precision
     seconds_per_pair: float
-    relative_cost: float  # seconds_per_pair divided by that of the largest stage
+    relative_cost: float  # the price of a pair, divided by that on the largest stage
+    # Format 1 has neither of these.
+    dollars_per_pair: float | None = None
+    reference: tuple[tuple[float, ...], ...] = ()  # the probabilities that it gave for the release's `reference_pairs`
 
 
 class Release(Section):
@@ -41,7 +48,12 @@ class Release(Section):
     trained_stages: tuple[ReleasedStage, ...] = Field(alias="ladder")
     policy: dict[str, Any]  # a `cascade.policy.Policy`
     evaluation: dict[str, Any]
-    files: dict[str, str] = {}  # SHA-256 by path in the folder
+    reference_pairs: tuple[tuple[str, str], ...] = ()  # each a normalized query and a product text
+    files: dict[str, str] = {}  # SHA-256 by `stages/STAGE/PATH`
+
+    def digests(self, stage: str) -> Digests:
+        prefix = f"stages/{stage}/"
+        return {path.removeprefix(prefix): each for path, each in self.files.items() if path.startswith(prefix)}
 
     @property
     def stages(self) -> list[ReleasedStage]:
@@ -73,58 +85,68 @@ def _checksum(manifest: Mapping[str, Any]) -> str:
 
     We don't hash a loaded `Release`, which would also hold the defaults of fields that later versions added.
     """
-    return _hash({key: value for key, value in manifest.items() if key != "name"})[:8]
-
-
-def _hash(data: object) -> str:
-    return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()
-
-
-def _digests(folder: Folder) -> dict[str, str]:
-    return {path: folder.digest(path) for path in folder.files() if path.split("/")[-1] != _MANIFEST}
-
-
-def model_version(folder: Path, precision: Precision) -> str:
-    """Hashes all that can change a stage's probabilities: its precision, weights, tokenizer and model card."""
-    return _hash([_digests(Folder(folder)), precision])[:24]
+    return hash_json({key: value for key, value in manifest.items() if key != "name"})[:8]
 
 
 class Releases:
     """The folder of all releases. Its file `LIVE` lists the promoted ones in order, and new runs use the last."""
 
     def __init__(self, root: str | Path) -> None:
-        self._root = Folder(root)
+        self._root, self._weights = Folder(root), Weights(root)
 
     def stage_location(self, release: Release, stage: str) -> str:
-        return str(self._root / release.name / "stages" / stage)
+        """The release's own folder for the stage if it has one, and otherwise the shared weights.
 
-    def share(self, model: Path, version: str) -> str:
-        """Returns where executors can read an unreleased model. If releases are in an object store, it uploads it."""
-        if not is_url(str(self._root)):
-            return str(model)
-        shared = self._root / _CANDIDATES / version / model.name
-        shared.copy_from(Folder(model))
-        return str(shared)
+        It has one in format 1, after `copy`, and on any file system with hard links.
+        """
+        own = self._root / release.name / "stages" / stage
+        return str(own if own.files() else self._weights.folder(release.digests(stage), stage))
 
     def drop_shared(self, before: datetime) -> None:
-        candidates = self._root / _CANDIDATES
-        for version in candidates.folders():
-            (candidates / version).remove_if_older(before)
+        """Deletes the weights that nothing refers to, and abandoned trainings, unless they were used since `before`."""
+        for scratch in (self._root / TRAININGS, self._root / _CANDIDATES):
+            for name in scratch.folders():
+                (scratch / name).remove_if_older(before)
+        if len(releases := self.readable()) < len(self.names()):
+            log.warning("No weights are deleted, because a release that can't be read may need them.")
+            return
+        keys = {content_key(release.digests(stage.name)) for release in releases for stage in release.trained_stages}
+        self._weights.drop_unused(keys, before)
 
     def names(self) -> list[str]:
         return [name for name in self._root.folders() if name[0].isdigit() and (self._root / name).has(_MANIFEST)]
 
-    def add(self, draft: Release, models: Mapping[str, Path]) -> Release:
-        """Copies the models in and names the release. The manifest comes last, so a partial copy is never listed."""
-        folders = {f"stages/{stage.name}": Folder(models[stage.name]) for stage in draft.trained_stages}
-        files = {f"{place}/{path}": each for place, model in folders.items() for path, each in _digests(model).items()}
+    def add(self, draft: Release, models: Mapping[str, str | Path]) -> Release:
+        """Stores any new weights, and names the release. The manifest comes last, so a partial one is never listed."""
+        stored = {stage.name: self._weights.add(models[stage.name], stage.name) for stage in draft.trained_stages}
+        for stage in draft.trained_stages:
+            if model_version(stored[stage.name].digests, stage.precision) != stage.model_version:
+                raise UserError(
+                    f"Stage '{stage.name}' changed after it was measured. Run `relcascade calibrate` again."
+                )
+        files = {f"stages/{name}/{path}": each for name in stored for path, each in stored[name].digests.items()}
         release = draft.model_copy(update={"files": files})
         checksum = _checksum(json.loads(release.model_dump_json()))
         release = release.model_copy(update={"name": f"{datetime.now(UTC):{_TIME_FORMAT}}-{checksum}"})
-        for place, model in folders.items():
-            (self._root / release.name / place).copy_from(model)
+        for name, model in stored.items():  # The links take no space, and make a copy of the folder a whole release.
+            (self._root / release.name / "stages" / name).link_from(model.folder)
         (self._root / release.name).write(_MANIFEST, release.model_dump_json(indent=1).encode())
         return release
+
+    def copy(self, release: Release, destination: str | Path) -> Folder:
+        """Writes the release, with weights of its own, into another folder of releases."""
+        self.verify(release)
+        folder = Folder(destination) / release.name
+        if folder.has(_MANIFEST):
+            raise UserError(f"{folder} exists already. Delete it, or give another folder.")
+        for stage in release.trained_stages:
+            (folder / "stages" / stage.name).copy_from(Folder(self.stage_location(release, stage.name)))
+        folder.write(_MANIFEST, (self._root / release.name).read(_MANIFEST))
+        return folder
+
+    def lock(self) -> AbstractContextManager[None]:
+        """Hold this from reading which release is live until after `promote` or `roll_back`."""
+        return (self._root / "locks").lock()
 
     def promoted(self) -> list[str]:
         return self._root.read(_LIVE).decode().split() if self._root.has(_LIVE) else []
@@ -176,18 +198,20 @@ class Releases:
             try:
                 releases.append(self.load(name))
             except UserError as error:
-                logging.getLogger(__name__).warning("%s", error)
+                log.warning("%s", error)
         return releases
 
     def verify(self, release: Release) -> None:
-        """Hashes every local file, so call it once a run. It only lists remote files, which each download checks."""
-        folder = self._root / release.name
-        if is_url(str(folder)):
-            found = {path: release.files.get(path, "") for path in folder.files() if path != _MANIFEST}
-        else:
-            found = _digests(folder)
-        if changed := set(found.items()) ^ set(release.files.items()):
-            raise _damaged(release.name, min(changed)[0])
+        """Hashes every local file, so call it once a run."""
+        for stage in release.trained_stages:
+            folder = Folder(self.stage_location(release, stage.name))
+            if not folder.files():
+                raise UserError(
+                    f"Release {release.name} lacks the weights of stage '{stage.name}', which belong in {folder}. "
+                    "Restore them. To move a release with its weights, use `relcascade release copy`."
+                )
+            if path := damaged_file(folder, release.digests(stage.name)):
+                raise _damaged(release.name, f"stages/{stage.name}/{path}")
 
 
 def _too_new(name: str) -> UserError:

@@ -124,8 +124,10 @@ def add_release(settings, models, precision="float32", share=0.5):
     """Makes live a release of up to three stages, each of which accepts about `share` of its inputs."""
     import numpy as np
 
+    from relcascade.folders import Folder
     from relcascade.models.scorer import Scorer
-    from relcascade.release import Release, ReleasedStage, Releases, model_version
+    from relcascade.release import Release, ReleasedStage, Releases
+    from relcascade.weights import model_version
 
     examples = colour_examples()
     texts = examples["query"].tolist(), examples["product_text"].tolist()
@@ -133,7 +135,7 @@ def add_release(settings, models, precision="float32", share=0.5):
     stages = [
         ReleasedStage(
             name=name,
-            model_version=model_version(folder, stage_precision),
+            model_version=model_version(Folder(folder).digests(), stage_precision),
             precision=stage_precision,
             seconds_per_pair=cost / 100,
             relative_cost=cost,

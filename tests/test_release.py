@@ -1,14 +1,24 @@
 import json
+import os
+import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
 from pydantic import Field
 
+from relcascade import Cascade
 from relcascade.config.data import Template
 from relcascade.errors import UserError
-from relcascade.release import Release, ReleasedStage, Releases, model_version
-from relcascade.scoring.stage_models import usable_release
-from tests.kit import make_settings
+from relcascade.folders import Folder
+from relcascade.release import Release, ReleasedStage, Releases
+from relcascade.scoring.stage_models import trained_model, usable_release
+from relcascade.weights import Weights, hash_json, model_version
+from tests.kit import add_release, colour_examples, make_settings
+
+TOMORROW = datetime.now(UTC) + timedelta(days=1)
 
 
 @pytest.fixture
@@ -19,30 +29,127 @@ def model(tmp_path):
 
 
 @pytest.fixture
-def release(tmp_path, model):
-    settings, releases = make_settings(tmp_path), Releases(tmp_path / "releases")
-    stage = ReleasedStage(name="only", model_version="v", precision="float32", seconds_per_pair=1, relative_cost=1)
-    draft = Release(
-        template=settings.template,
-        scale=settings.scale,
-        trained_stages=[stage],
-        policy={"stages": (0,), "a": 0.5},
-        evaluation={},
-    )
-    release = releases.add(draft, {"only": model})
-    releases.promote(release)
+def releases(tmp_path):
+    return Releases(tmp_path / "releases")
+
+
+@pytest.fixture
+def build(tmp_path, model, releases):
+    def add(a=0.5):
+        settings, version = make_settings(tmp_path), model_version(Folder(model).digests(), "float32")
+        stage = {"name": "only", "precision": "float32", "seconds_per_pair": 1, "relative_cost": 1}
+        draft = Release(
+            template=settings.template,
+            scale=settings.scale,
+            trained_stages=[stage | {"model_version": version}],
+            policy={"stages": (0,), "a": a},
+            evaluation={},
+        )
+        return releases.add(draft, {"only": model})
+
+    return add
+
+
+@pytest.fixture
+def release(build, releases):
+    releases.promote(release := build())
     return release
 
 
+def stored_weights(tmp_path):
+    """The content of each weights file in the store, counting a file with several links once."""
+    files = {path.stat().st_ino: path for path in (tmp_path / "releases").rglob("*.safetensors")}
+    return sorted(path.read_text() for path in files.values())
+
+
 def test_the_model_version_follows_files_and_precision(model):
-    versions = {model_version(model, "float32"), model_version(model, "float32"), model_version(model, "float16")}
+    versions = {model_version(Folder(model).digests(), precision) for precision in ("float32", "float32", "float16")}
     (model / "tokenizer.json").write_text("other")
-    assert len(versions | {model_version(model, "float32")}) == 3
+    assert len(versions | {model_version(Folder(model).digests(), "float32")}) == 3
 
 
-def test_a_release_keeps_its_own_copy_of_the_weights(release, model, tmp_path):
+def test_releases_share_one_copy_of_the_weights_which_training_can_not_change(release, build, model, tmp_path):
+    build(0.6)
     (model / "model.safetensors").write_text("retrained")
+    assert stored_weights(tmp_path) == ["weights"]
     assert usable_release(make_settings(tmp_path)).name == release.name
+
+
+def test_a_training_does_not_change_the_model_that_a_calibration_has_taken(models, tmp_path):
+    shutil.copytree(models["encoder"], tmp_path / "models" / "encoder")
+    settings = make_settings(tmp_path, stages=[{"name": "encoder", "model": "bert", "max_length": 32}])
+    taken = trained_model(settings, settings.stages[0])
+    shutil.copy(models["large"] / "model.safetensors", tmp_path / "models" / "encoder")
+    assert model_version(Folder(taken.location).digests(), taken.precision) == taken.version
+    assert trained_model(settings, settings.stages[0]).version != taken.version
+
+
+def test_weights_are_never_released_under_the_version_of_others(release, releases, model):
+    (model / "model.safetensors").write_text("retrained")
+    with pytest.raises(UserError, match="'only' changed after it was measured"):
+        releases.add(release, {"only": model})
+
+
+def test_a_copy_of_a_releases_folder_is_whole(release, tmp_path):
+    shutil.copytree(tmp_path / "releases" / release.name, tmp_path / "copy" / release.name, symlinks=True)
+    shutil.rmtree(tmp_path / "releases")
+    assert usable_release(make_settings(tmp_path, storage={"releases": "copy"}), release.name).files == release.files
+
+
+def test_without_hard_links_a_release_uses_the_shared_weights_and_is_copied_by_a_command(
+    build, releases, tmp_path, monkeypatch
+):
+    def refuse(*_):
+        raise PermissionError
+
+    monkeypatch.setattr(Path, "hardlink_to", refuse)
+    name, elsewhere = build().name, make_settings(tmp_path, storage={"releases": "copy"})
+    assert Folder(tmp_path / "releases" / name).files() == ["release.json"]
+    release = usable_release(make_settings(tmp_path), name)
+    shutil.copytree(tmp_path / "releases" / name, tmp_path / "copy" / name)
+    with pytest.raises(UserError, match=r"lacks the weights of stage 'only'.*release copy"):
+        usable_release(elsewhere, name)
+    with pytest.raises(UserError, match="exists already"):
+        releases.copy(release, tmp_path / "copy")
+    shutil.rmtree(tmp_path / "copy")
+    releases.copy(release, tmp_path / "copy")
+    assert usable_release(elsewhere, name) == release
+
+
+def test_a_new_release_does_not_inherit_damaged_weights(release, releases, build):
+    Path(releases.stage_location(release, "only"), "model.safetensors").write_text("damaged")
+    assert Path(releases.stage_location(build(0.6), "only"), "model.safetensors").read_text() == "weights"
+
+
+def test_maintenance_deletes_only_old_weights_that_nothing_refers_to(release, releases, model, tmp_path):
+    weights = Weights(tmp_path / "releases")
+    for content in ("abandoned", "latest"):
+        (model / "model.safetensors").write_text(content)
+        weights.set_latest("models", "only", weights.add(model, "only"))
+    (Folder(tmp_path) / "releases/training/killed").write("model.safetensors", b"checkpoint")
+    releases.drop_shared(TOMORROW - timedelta(days=2))
+    assert stored_weights(tmp_path) == ["abandoned", "checkpoint", "latest", "weights"]
+    (manifest := tmp_path / "releases" / release.name / "release.json").write_text(manifest.read_text() + "}")
+    releases.drop_shared(TOMORROW)
+    assert stored_weights(tmp_path) == ["abandoned", "latest", "weights"]
+    manifest.write_text(manifest.read_text()[:-1])
+    shutil.rmtree(manifest.with_name("stages"))
+    releases.drop_shared(TOMORROW)
+    assert stored_weights(tmp_path) == ["latest", "weights"]
+    manifest.unlink()
+    releases.drop_shared(TOMORROW)
+    assert stored_weights(tmp_path) == ["latest"]
+
+
+def test_promotions_at_once_are_all_kept_and_a_dead_process_does_not_hold_the_lock(release, releases, tmp_path):
+    def promote(_):
+        with releases.lock():
+            releases.promote(release)
+
+    (Folder(tmp_path) / "releases/locks").write("dead", b"")
+    os.utime(tmp_path / "releases/locks/dead", (0, time.time() - 301))
+    list(ThreadPoolExecutor(8).map(promote, range(16)))
+    assert len(releases.promoted()) == 17
 
 
 @pytest.mark.parametrize(
@@ -52,7 +159,7 @@ def test_a_release_keeps_its_own_copy_of_the_weights(release, model, tmp_path):
         ("release.json", "0.5", "0.6", "damaged: release.json"),
         ("release.json", "{title}", "{title}!", "damaged: release.json"),
         ("release.json", "{", "", "damaged: release.json"),
-        ("release.json", '"format_version": 1', '"format_version": 99', "newer relcascade"),
+        ("release.json", '"format_version": 2', '"format_version": 99', "newer relcascade"),
     ],
 )
 def test_a_changed_file_is_refused(release, tmp_path, file, old, new, message):
@@ -91,18 +198,37 @@ class LaterRelease(Release):
 
 
 @pytest.mark.parametrize("model_class", [Release, LaterRelease])
-def test_a_manifest_of_format_1_loads_whatever_fields_were_added_since(tmp_path, monkeypatch, model_class):
-    stored = Path(__file__).with_name("release_format_1.json").read_bytes()  # As version 0.2.1 wrote it.
-    name = json.loads(stored)["name"]
-    (tmp_path / name).mkdir()
-    (tmp_path / name / "release.json").write_bytes(stored)
+@pytest.mark.parametrize(
+    ("version", "place"),
+    [(1, "{name}/stages/only"), (2, "weights/758bed0194f35c144d1db505/only")],
+    ids=["format 1", "format 2"],
+)
+def test_a_stored_release_loads_whatever_fields_were_added_since(tmp_path, monkeypatch, model_class, version, place):
+    stored = Path(__file__).with_name(f"release_format_{version}.json").read_bytes()  # As that format first wrote it.
+    name, releases = json.loads(stored)["name"], Releases(tmp_path)
+    (Folder(tmp_path) / name).write("release.json", stored)
+    (Folder(tmp_path) / place.format(name=name)).write("model.safetensors", b"weights")
     monkeypatch.setattr("relcascade.release.Release", model_class)
-    release = Releases(tmp_path).load(name)
+    releases.drop_shared(TOMORROW)
+    releases.verify(release := releases.load(name))
     assert (type(release), release.stage_names, release.scale.names[-1]) == (model_class, ["only"], "Tr\u00e8s bon")
 
 
-def test_a_manifest_with_later_fields_is_not_called_damaged(release, model, tmp_path):
-    releases = Releases(tmp_path / "releases")
+def test_a_release_of_format_1_grades_as_before(models, tmp_path):
+    models = {"encoder": models["encoder"]}
+    release = add_release(make_settings(tmp_path), models)
+    layout = json.loads(Path(__file__).with_name("release_format_1.json").read_bytes())
+    old = {key: value for key, value in json.loads(release.model_dump_json()).items() if key in layout}
+    old |= {"format_version": 1, "ladder": [{key: old["ladder"][0][key] for key in layout["ladder"][0]}]}
+    del old["name"]
+    folder = tmp_path / "old" / f"20270105-192335-{hash_json(old)[:8]}"
+    shutil.copytree(models["encoder"], folder / "stages" / "encoder")
+    (folder / "release.json").write_text(json.dumps(old | {"name": folder.name}))
+    pairs = colour_examples(20).rename(columns={"product_text": "title"})
+    assert Cascade.load(folder).label(pairs).equals(Cascade.load(tmp_path / "releases").label(pairs))
+
+
+def test_a_manifest_with_later_fields_is_not_called_damaged(release, releases, model):
     later = releases.add(LaterRelease.model_validate(release.model_dump()), {"only": model})
     with pytest.raises(UserError, match="built by a newer relcascade"):
         releases.load(later.name)

@@ -8,12 +8,12 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from relcascade.cli.options import open_project, say
+from relcascade.cli.options import ReleaseName, open_project, say
 from relcascade.errors import UserError
 
 _LABEL_DAYS = "To label days with it, run `relcascade backfill --from YYYY-MM-DD --to YYYY-MM-DD`."
 
-release_app = Typer(help="List, promote or roll back releases.", no_args_is_help=True)
+release_app = Typer(help="List, promote, roll back or copy releases.", no_args_is_help=True)
 
 
 def train(
@@ -140,6 +140,20 @@ def promote_release(name: Annotated[str, Argument(help="A name from `relcascade 
     with open_project() as warehouse:
         promote(warehouse, release)
     say(_LABEL_DAYS)
+
+
+@release_app.command()
+def copy(
+    folder: Annotated[str, Argument(help="The folder or URL in which to put the release's folder.")],
+    name: ReleaseName = None,
+) -> None:
+    """Copy a release together with its weights, to use it elsewhere."""
+    from relcascade.config.settings import load_settings
+    from relcascade.release import Releases
+
+    releases = Releases(load_settings().storage.releases)
+    copied = releases.copy(releases.load(name), folder.rstrip("/") or folder)
+    say(f"Wrote {copied}. To grade a file with it, run `relcascade label FILE --release {copied}`.")
 
 
 @release_app.command()

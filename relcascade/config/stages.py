@@ -12,6 +12,8 @@ from relcascade.section import Section
 # A label's `decided_by` holds a stage's name or one of these: the stages voted, or a human grade replaced theirs.
 VOTE = "vote"
 HUMAN = "people"
+# These are assumed where a stage names no price of its own.
+_GPU_DOLLARS_PER_HOUR, _CORE_DOLLARS_PER_HOUR = 2.0, 0.05
 
 Precision = Literal["float32", "bfloat16", "float16", "int8"]
 
@@ -41,7 +43,13 @@ class Resources(Section):
     gpus: Share = 0
     tasks: PositiveInt | None = None
     batch_tokens: PositiveInt | None = None
+    dollars_per_hour: PositiveFloat | None = None
     conf: SparkConf = {}
+
+    @property
+    def hourly_price(self) -> float:
+        """What one whole GPU costs if the stage uses GPUs, and otherwise one core."""
+        return self.dollars_per_hour or (_GPU_DOLLARS_PER_HOUR if self.gpus else _CORE_DOLLARS_PER_HOUR)
 
 
 class Stage(Section):

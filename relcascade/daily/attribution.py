@@ -36,6 +36,7 @@ def routing_attribution(
     voted = sum(row["voted"] for row in by_stage.values())
     by_stage |= {VOTE: {"pairs_in": voted}, HUMAN: {"pairs_in": decided.get(HUMAN, 0)}}
     costs = {stage.name: stage.relative_cost for stage in stages} | {VOTE: 0.0, HUMAN: 0.0}
+    prices = {stage.name: stage.dollars_per_pair for stage in stages}
     rows = []
     for order, (name, cost) in enumerate(costs.items(), start=1):
         counts = {count: by_stage.get(name, {}).get(count, 0) for count in _COUNTS}
@@ -48,6 +49,7 @@ def routing_attribution(
                 "seconds": by_stage.get(name, {}).get("seconds", 0.0),
                 "cost": counts["pairs_scored"] * cost,
                 "uncached_cost": counts["pairs_in"] * cost,
+                "dollars": counts["pairs_scored"] * (prices.get(name) or 0.0) if all(prices.values()) else None,
             }
         )
     return rows

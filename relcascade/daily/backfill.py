@@ -72,16 +72,25 @@ def estimate(warehouse: Warehouse, release: Release, days: Sequence[date]) -> Ro
             unscored[day] += missing.get(day, 0) / reach
             row["cost"] += unscored[day] * reach * stage.relative_cost
             row["model_seconds"] += unscored[day] * reach * stage.seconds_per_pair
+            if stage.dollars_per_pair:
+                row["dollars"] = row.get("dollars", 0.0) + unscored[day] * reach * stage.dollars_per_pair
         waiting = decided.where("probabilities IS NOT NULL AND outcome = 'deferred'").select(waiting.columns)
     return list(rows.values())
 
 
 def describe_estimate(days: Sequence[Figures], release: str, cap: float | None) -> str:
-    names = ("pairs", "cache_hits", "cost", "model_seconds")
+    decimals = {"pairs": 0, "cache_hits": 0, "cost": 0, "model_seconds": 0, "dollars": 2}
+    names = [name for name in decimals if name in days[0]]
     total = {"day": "all"} | {name: sum(day[name] for day in days) for name in names}
-    cells = ([row["day"], *(f"{row[name]:,.0f}" for name in names)] for row in (*days, total))
+    cells = ([row["day"], *(f"{row[name]:,.{decimals[name]}f}" for name in names)] for row in (*days, total))
     capped = f" budget.max_cost would hold each day to {cap:,.0f}." if cap else ""
+    money = (
+        "The dollars pay for the models' time alone, at each stage's spark.dollars_per_hour when the release was built."
+        if "dollars" in names
+        else "This release has no prices. To add them, run `relcascade calibrate --live-models`."
+    )
     return (
         f"{table(['day', *names], cells)}\n\nThis is an estimate for release {release}, and nothing was scored. "
-        f"A cost of 1 is one pair on the largest stage.{capped}\nTo label the days, run this again without --dry-run."
+        f"A cost of 1 is one pair on the largest stage.{capped}\n{money}\n"
+        "To label the days, run this again without --dry-run."
     )

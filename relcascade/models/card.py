@@ -4,8 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from filelock import FileLock
+
 from relcascade.config.data import Split, Template
 from relcascade.config.stages import Precision, Stage
+from relcascade.folders import Folder
 from relcascade.models import CARD_FILE
 from relcascade.models.fetch import local_model
 from relcascade.scale import Scale
@@ -43,9 +46,14 @@ class Card(Section):
         (folder / CARD_FILE).write_text(self.model_dump_json(indent=2), encoding="utf-8")
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
-        return cls.model_validate_json((folder / CARD_FILE).read_bytes())
+    def load(cls, location: str | Path) -> Self:
+        return cls.model_validate_json(Folder(location).read(CARD_FILE))
 
     @staticmethod
     def exists(folder: Path) -> bool:
         return (folder / CARD_FILE).is_file()
+
+
+def model_lock(folder: Path) -> FileLock:
+    """Training holds this while it replaces the model in `folder`, and so does whoever copies that model."""
+    return FileLock(folder.with_name(f".{folder.name}.lock"))

@@ -9,7 +9,7 @@ from filelock import FileLock
 from relcascade.config.stages import Precision
 from relcascade.errors import UserError
 from relcascade.folders import Folder, cache_folder, is_url
-from relcascade.release import model_version
+from relcascade.weights import model_version
 
 
 def local_model(location: str, version: str, precision: Precision) -> Path:
@@ -23,7 +23,10 @@ def local_model(location: str, version: str, precision: Precision) -> Path:
             logging.getLogger(__name__).info("Fetching %s", location)
             shutil.rmtree(partial, ignore_errors=True)
             Folder(partial).copy_from(Folder(location))
-            if model_version(partial, precision) != version:
-                raise UserError(f"{location} is not as it was built. Restore its files, or run `relcascade calibrate`.")
+            if model_version(Folder(partial).digests(), precision) != version:
+                raise UserError(
+                    f"{location} is not as it was built. Restore its files. Or delete them, and run `relcascade train` "
+                    "and `relcascade calibrate`."
+                )
             partial.rename(folder)
     return folder

@@ -20,7 +20,7 @@ from relcascade.config.settings import Settings
 from relcascade.config.stages import Stage
 from relcascade.errors import UserError
 from relcascade.models.batching import BATCH_TOKENS, training_batches
-from relcascade.models.card import Card
+from relcascade.models.card import Card, model_lock
 from relcascade.models.fingerprint import fingerprint, moved_with_project, recipe
 from relcascade.models.forward import Plain
 from relcascade.models.pretrained import base_config, load_trainable
@@ -74,8 +74,9 @@ def finetune(
         _train(stage, card, examples, work)
         gc.collect()  # Distilling scores with this model next, in another process that may need the same GPU.
         torch.cuda.empty_cache()
-    shutil.rmtree(folder, ignore_errors=True)
-    (work / "model").rename(folder)
+    with model_lock(folder):
+        shutil.rmtree(folder, ignore_errors=True)
+        (work / "model").rename(folder)
     for checkpoints in folder.parent.glob(f".{folder.name}-*"):
         shutil.rmtree(checkpoints)
     return True

@@ -5,9 +5,11 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from functools import partial
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
+import numpy as np
 from py4j.protocol import Py4JError
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
@@ -15,7 +17,10 @@ from pyspark.sql import SparkSession
 from relcascade.config.settings import Settings
 from relcascade.errors import UserError
 from relcascade.folders import Folder, is_url
-from relcascade.scoring.stage_models import usable_release
+from relcascade.release import Release, ReleasedStage, Releases
+from relcascade.scoring.devices import run_task, visible_gpus
+from relcascade.scoring.probes import REFERENCE_PAIRS, probe_stages
+from relcascade.scoring.stage_models import released_model, usable_release
 from relcascade.sources.preview import preview_log, preview_products
 from relcascade.tables.published import PUBLISHED_DAYS
 from relcascade.warehouse.java import require_java
@@ -25,6 +30,8 @@ from relcascade.warehouse.store import Warehouse
 
 _TIMEOUT_SECONDS = 120
 _NO_EXECUTOR = "No executor took a task"
+# Other hardware rounds differently, which may move a probability by this much.
+_TOLERANCE = {"float32": 0.002, "float16": 0.02, "bfloat16": 0.08, "int8": 0.08}
 
 
 class Finding(NamedTuple):
@@ -46,14 +53,15 @@ def run_diagnostics(settings: Settings) -> Iterator[Finding]:
     """Runs each diagnostic, skipping those that depend on one that has failed."""
     yield _try("storage", lambda: _storage(settings))
     fix = "Check storage.releases, and the store's keys and endpoint in the environment."
-    yield _try("release", lambda: f"{usable_release(settings).name} is live, and its files are intact.", fix)
+    release = _try("release", lambda: f"{usable_release(settings).name} is live, and its files are intact.", fix)
+    yield release
     yield _try("alerts", lambda: _alerts(settings))
     yield (java := _try("java", require_java))
     if java.healthy:
-        yield from _with_spark(settings)
+        yield from _with_spark(settings, release.healthy)
 
 
-def _with_spark(settings: Settings) -> Iterator[Finding]:
+def _with_spark(settings: Settings, has_release: bool) -> Iterator[Finding]:
     with ExitStack() as stack:
 
         def start() -> str:
@@ -77,6 +85,8 @@ def _with_spark(settings: Settings) -> Iterator[Finding]:
 
         # On a cluster without executors, the probes below would wait for ever.
         yield (executors := _try("executors", lambda: _executors(settings), "Install relcascade on the executors."))
+        if executors.healthy and has_release:
+            yield from _stages(spark, settings)
         if executors.healthy or _NO_EXECUTOR not in executors.detail:
             fix = f"Check [storage], that its database is up, and {' and '.join(CATALOG_LOGIN.values())}."
             yield _try("catalog", catalog, fix)
@@ -112,17 +122,16 @@ def _alerts(settings: Settings) -> str:
 
 def _inspect_executor(releases: str) -> tuple[int, bool]:
     """Runs on an executor. Returns its number of GPUs, and whether it can see any release."""
-    from relcascade.models.scorer import working_gpus
-
-    return working_gpus(), bool(Folder(releases).folders())
+    return visible_gpus(), bool(Folder(releases).folders())
 
 
 def _executors(settings: Settings) -> str:
-    context, releases = SparkSession.active().sparkContext, settings.storage.releases
-    (timer := threading.Timer(_TIMEOUT_SECONDS, context.cancelAllJobs)).start()
+    spark, releases = SparkSession.active(), settings.storage.releases
+    share = max(stage.spark.gpus for stage in settings.stages)
+    (timer := threading.Timer(_TIMEOUT_SECONDS, spark.sparkContext.cancelAllJobs)).start()
     try:
-        ((gpus, sees_releases),) = context.parallelize([releases], 1).map(_inspect_executor).collect()
-    except Py4JError as error:
+        gpus, sees_releases = run_task(spark, partial(_inspect_executor, releases), share)
+    except (Py4JError, PySparkException) as error:
         if timer.is_alive():
             raise
         raise UserError(
@@ -136,3 +145,27 @@ def _executors(settings: Settings) -> str:
     if not sees_releases and Folder(releases).folders():
         raise UserError(f"Executors can't see {releases}. Mount it there, or keep releases in an object store.")
     return f"They run relcascade, and see {gpus} GPU(s)."
+
+
+def _stages(spark: SparkSession, settings: Settings) -> Iterator[Finding]:
+    release = Releases(settings.storage.releases).load()
+    fix = "Give the executors enough memory for the model, and access to storage.releases."
+    for stage in release.stages:
+        yield _try(f"stage {stage.name}"[:17], partial(check_stage, spark, settings, release, stage), fix)
+
+
+def check_stage(spark: SparkSession, settings: Settings, release: Release, stage: ReleasedStage) -> str:
+    """Loads the stage on an executor, and compares its probabilities with those that it gave during calibration."""
+    model = released_model(settings, release, stage)
+    (probe,) = probe_stages(spark, [model], release.reference_pairs or REFERENCE_PAIRS)
+    loads = f"It loads on an executor's {'GPU' if model.stage.spark.gpus else 'CPU'}"
+    if not np.isfinite(probe.reference).all():
+        raise UserError(f"{loads}, but gives NaN in {stage.precision}. Set a wider `precision`, and calibrate again.")
+    if not stage.reference:
+        return f"{loads}. The release has no reference probabilities; `relcascade calibrate --live-models` adds them."
+    if (gap := abs(probe.reference - stage.reference).max()) > _TOLERANCE[stage.precision]:
+        raise UserError(
+            f"{loads}, but a probability differs by {gap:.3f} from the release's. Install the versions of torch and "
+            "transformers that built the release, or run `relcascade train` and `relcascade calibrate` with these."
+        )
+    return f"{loads}, and gives the release's reference probabilities."

@@ -5,15 +5,31 @@ from pathlib import Path
 from relcascade.config.settings import Settings
 from relcascade.config.stages import Stage
 from relcascade.errors import UserError
-from relcascade.models.card import Card, StageModel
-from relcascade.release import Release, ReleasedStage, Releases, model_version
+from relcascade.models.card import Card, StageModel, model_lock
+from relcascade.release import Release, ReleasedStage, Releases
+from relcascade.weights import Weights, model_version
+
+
+def latest_location(settings: Settings, stage: Stage) -> str | None:
+    """Where the stage's latest model is: in this host's folder of models, or else only among the stored weights."""
+    if Card.exists(folder := Path(settings.storage.models, stage.name)):
+        return str(folder)
+    stored = Weights(settings.storage.releases).latest(settings.storage.models, stage.name)
+    return str(stored) if stored else None
 
 
 def trained_model(settings: Settings, stage: Stage) -> StageModel:
-    folder = Path(settings.storage.models, stage.name)
-    if not Card.exists(folder):
-        raise UserError(f"Stage '{stage.name}' has no trained model in {folder}. Run `relcascade train`.")
-    card = Card.load(folder)
+    """Returns the latest model's copy among the stored weights, which no later training can change."""
+    with model_lock(folder := Path(settings.storage.models, stage.name)):
+        if (location := latest_location(settings, stage)) is None:
+            raise UserError(f"Stage '{stage.name}' has no trained model in {folder}. Run `relcascade train`.")
+        _require_matching_stage(Card.load(location), stage)
+        stored = Weights(settings.storage.releases).add(location, stage.name)
+    precision = stage.scoring_precision
+    return StageModel(stage, str(stored.folder), precision, model_version(stored.digests, precision))
+
+
+def _require_matching_stage(card: Card, stage: Stage) -> None:
     for key, trained, current in (
         ("model", Path(card.base_model).name, Path(stage.model).name),  # A project's folder may move.
         ("layers", card.kept_layers, stage.kept_layers),
@@ -22,14 +38,11 @@ def trained_model(settings: Settings, stage: Stage) -> StageModel:
     ):
         if trained != current:
             raise _settings_changed(stage, f"`{key}`")
-    version = model_version(folder, stage.scoring_precision)
-    location = Releases(settings.storage.releases).share(folder, version)
-    return StageModel(stage, location, stage.scoring_precision, version)
 
 
 def require_matching_settings(settings: Settings, model: StageModel) -> None:
     """Also checks the label split: under a different one, the model would have trained on some held-out queries."""
-    card = Card.load(model.folder)
+    card = Card.load(model.location)
     if section := _changed_section(card, settings) or (card.split != settings.labels.split and "labels.split"):
         raise _settings_changed(model.stage, f"[{section}]")
 

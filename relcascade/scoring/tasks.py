@@ -13,7 +13,8 @@ from pyspark.sql import functions as F
 
 from relcascade.config.stages import Stage
 from relcascade.models.card import StageModel
-from relcascade.scoring.udfs import scoring_udf
+from relcascade.scoring.devices import local_gpu_tasks
+from relcascade.scoring.udfs import score_inputs
 from relcascade.tables.history import STAGE_SCORES
 from relcascade.warehouse.frames import persisting
 from relcascade.warehouse.launch import is_local
@@ -36,15 +37,13 @@ def score_and_commit(warehouse: Warehouse, model: StageModel, inputs: DataFrame,
     # Range partitioning puts a query's pairs in one task, where they share a prompt prefix, yet splits a huge query.
     # Without explicit partition counts, adaptive execution would merge a day of short rows into one task.
     with persisting() as persist, _progress(warehouse, model.stage, count) as scored:
-        score = scoring_udf(model, scored)(*_TEXT)
         if chunks > 1:
             inputs = persist(inputs.repartitionByRange(chunks, *_TEXT).withColumn("chunk", F.spark_partition_id()))
         for chunk in range(chunks):
             log.info("Stage %s: scoring %s inputs, chunk %d of %d", model.stage.name, f"{count:,}", chunk + 1, chunks)
             rows = inputs.where(F.col("chunk") == chunk) if chunks > 1 else inputs
             rows = rows.repartitionByRange(_tasks(warehouse, model.stage, count // chunks), *_TEXT)
-            scores = rows.sortWithinPartitions(*_TEXT).select("input_key", score.alias("score"))
-            scores = scores.select("input_key", "score.*").where(F.col("probabilities").isNotNull())
+            scores = score_inputs(rows.sortWithinPartitions(*_TEXT), model, scored).where("probabilities IS NOT NULL")
             warehouse.append(STAGE_SCORES, scores.withColumns(stamp))
 
 
@@ -67,12 +66,15 @@ def _progress(warehouse: Warehouse, stage: Stage, count: int) -> Iterator[Accumu
 
 def _tasks(warehouse: Warehouse, stage: Stage, rows: int) -> int:
     context = warehouse.spark.sparkContext
+    if is_local(context.master or "") and stage.spark.gpus:
+        at_once = local_gpu_tasks(warehouse.spark, stage.spark.gpus)
+        return min(stage.spark.tasks or at_once, at_once)
     if stage.spark.tasks:
         return stage.spark.tasks
-    if is_local(context.master or ""):  # Without a cluster manager, every task would take the same GPU.
+    if is_local(context.master or ""):
         for_a_core = math.ceil(rows / context.defaultParallelism)
         for_progress = min(_PROGRESS_STEPS, for_a_core // _FEWEST_ROWS_IN_A_STEP)
         rounds = max(math.ceil(for_a_core / _ROWS_IN_A_LOCAL_TASK), for_progress)
-        return 1 if stage.spark.gpus else rounds * context.defaultParallelism
+        return rounds * context.defaultParallelism
     # Executors may still be joining, so the cores seen so far are only a lower bound.
     return max(context.defaultParallelism, rows // _ROWS_IN_A_TASK)

@@ -1,12 +1,12 @@
 """The pandas UDFs that score and route pairs. Executors import this module, so a loaded model outlives its task."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from pyspark import Accumulator, TaskContext
+from pyspark import Accumulator
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
@@ -14,53 +14,41 @@ from relcascade.cascade.calibrators import answered
 from relcascade.cascade.policy import Policy
 from relcascade.models.card import StageModel
 from relcascade.release import Release
+from relcascade.scoring.devices import Frames, map_frames, task_gpus
 
 if TYPE_CHECKING:
     from relcascade.models.scorer import Scores
 
-_SCORE = "probabilities array<float>, truncated boolean, seconds double"
+_SCORE = "input_key string, probabilities array<float>, truncated boolean, seconds double"
 _DECISION = "outcome string, signal float, grade int, confidence float, calibrated array<float>"
-_TIMING_ROUNDS = 3
 
 
 def _rows_or_null(matrix: np.ndarray) -> list[np.ndarray | None]:
     return [row if finite else None for row, finite in zip(matrix, answered(matrix), strict=True)]
 
 
-def _timed_scores(model: StageModel, queries: pd.Series, products: pd.Series) -> tuple["Scores", float]:
+def timed_scores(model: StageModel, queries: Sequence[str], products: Sequence[str]) -> tuple["Scores", float]:
     """Returns the scores and the seconds per pair, not counting the time to load the model."""
     from relcascade.models.scorer import resident_scorer  # The driver never loads torch.
 
-    task = TaskContext.get()
-    gpu = task.resources().get("gpu") if task else None
-    scorer = resident_scorer(model, gpu.addresses if gpu else ())
+    scorer = resident_scorer(model, task_gpus() if model.stage.spark.gpus else ())
     start = time.perf_counter()
-    scores = scorer.score(queries.tolist(), products.tolist())
+    scores = scorer.score(queries, products)
     return scores, (time.perf_counter() - start) / max(len(queries), 1)
 
 
-def scoring_udf(model: StageModel, scored: Accumulator[int]) -> Callable[..., Column]:
-    """The UDF scores a normalized query and a product text. Its `probabilities` are null unless all are finite."""
+def score_inputs(inputs: DataFrame, model: StageModel, scored: Accumulator[int]) -> DataFrame:
+    """Returns each input's score. Its `probabilities` are null unless all are finite."""
 
-    def score(batches: Iterator[tuple[pd.Series, pd.Series]]) -> Iterator[pd.DataFrame]:
-        for queries, products in batches:
-            scores, seconds = _timed_scores(model, queries, products)
-            scored.add(len(queries))
+    def score(frames: Frames) -> Frames:
+        for rows in frames:
+            scores, seconds = timed_scores(model, rows["normalized_query"].tolist(), rows["product_text"].tolist())
+            scored.add(len(rows))
             probabilities = _rows_or_null(scores.probabilities)
-            yield pd.DataFrame({"probabilities": probabilities, "truncated": scores.truncated, "seconds": seconds})
+            yield rows[["input_key"]].assign(probabilities=probabilities, truncated=scores.truncated, seconds=seconds)
 
-    # Otherwise Spark may copy the call into a later filter, and score rows twice.
-    return F.pandas_udf(score, _SCORE).asNondeterministic()  # type: ignore[call-overload]
-
-
-def timing_udf(model: StageModel, pairs: int) -> Callable[..., Column]:
-    """The UDF gives seconds per pair on the first `pairs`. It takes the fastest round, since noise only adds time."""
-
-    def measure(queries: pd.Series, products: pd.Series) -> pd.Series:
-        best = min(_timed_scores(model, queries[:pairs], products[:pairs])[1] for _ in range(_TIMING_ROUNDS))
-        return pd.Series(best, queries.index)
-
-    return F.pandas_udf(measure, "double")  # type: ignore[call-overload]
+    texts = inputs.select("input_key", "normalized_query", "product_text")
+    return map_frames(texts, score, _SCORE, model.stage.spark.gpus)
 
 
 def without_history(inputs: DataFrame) -> DataFrame:

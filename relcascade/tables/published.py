@@ -83,6 +83,9 @@ ROUTING_ATTRIBUTION = _daily(
     Column("seconds", "double", "Model time in this run, summed over tasks."),
     Column("cost", "double", "`pairs_scored` times the stage's cost; a pair on the largest stage costs 1."),
     Column("uncached_cost", "double", "The same for `pairs_in`: the cost with an empty cache."),
+    Column(
+        "dollars", "double", "`pairs_scored` times the stage's price for a pair; null if the release has no prices."
+    ),
 )
 
 QUERY_NDCG = _daily(

@@ -12,10 +12,12 @@ from relcascade.cascade.policy import Policy
 from relcascade.cascade.sample import UNLABELLED
 from relcascade.config.stages import Routing
 from relcascade.errors import UserError
+from relcascade.models.card import Card
 from relcascade.release import Release, ReleasedStage, Releases
 from relcascade.scoring.pairs import score_pairs
+from relcascade.scoring.probes import REFERENCE_PAIRS
 from relcascade.scoring.stage_models import released_model, usable_release
-from relcascade.training.held_out import HELD_OUT, held_out
+from relcascade.training.held_out import HELD_OUT, MIN_LABELS, held_out, held_out_under
 from relcascade.training.promote import promote, record_event
 from relcascade.warehouse.store import Warehouse
 
@@ -51,17 +53,20 @@ def build_release(warehouse: Warehouse, from_live: bool = False) -> Release:
         "largest_accuracy": float(measured.largest_right.mean()),
         "certificate": certificate and certificate.model_dump(),
         # The live release was probably fitted on these labels too, so neither side is cross-fitted here.
-        "against_live": _against_live(warehouse, labels.inputs[rows], label(policy, measured).grade, bootstrap),
+        "against_live": against_live(warehouse, labels.inputs[rows], label(policy, measured).grade),
     }
     stages = [
         ReleasedStage(
             name=model.stage.name,
             model_version=model.version,
             precision=model.precision,
-            seconds_per_pair=seconds,
+            seconds_per_pair=probe.seconds_per_pair,
             relative_cost=cost,
+            dollars_per_pair=probe.dollars_per_pair,
+            # A NaN can't be stored, and then `doctor` has nothing to compare with.
+            reference=probe.reference.astype(float).round(6).tolist() if np.isfinite(probe.reference).all() else (),
         )
-        for model, seconds, cost in zip(labels.models, labels.seconds, certify.costs, strict=True)
+        for model, probe, cost in zip(labels.models, labels.probes, certify.costs, strict=True)
     ]
     draft = Release(
         template=settings.template,
@@ -69,17 +74,16 @@ def build_release(warehouse: Warehouse, from_live: bool = False) -> Release:
         trained_stages=stages,
         policy=policy.model_dump(),
         evaluation=evaluation,
+        reference_pairs=REFERENCE_PAIRS,
     )
-    folders = {model.stage.name: model.folder for model in labels.models}
+    folders = {model.stage.name: model.location for model in labels.models}
     release = Releases(settings.storage.releases).add(draft, folders)
     record_event(warehouse, release, "build")
     return release
 
 
-def _against_live(
-    warehouse: Warehouse, inputs: pd.DataFrame, grades: np.ndarray, bootstrap: Bootstrap
-) -> Figures | None:
-    """The new release's accuracy minus the live release's, on the same pairs. None if no live release can run."""
+def against_live(warehouse: Warehouse, inputs: pd.DataFrame, grades: np.ndarray) -> Figures | None:
+    """The new release's accuracy minus the live one's, on the pairs that neither trained on. None if it is unknown."""
     settings = warehouse.settings
     if Releases(settings.storage.releases).live_name() is None:
         return None
@@ -89,11 +93,19 @@ def _against_live(
         log.warning("The new release is not compared with the live one, because the live one can't run. %s", error)
         return None
     models = [released_model(settings, live, stage) for stage in live.stages]
+    if (split := Card.load(models[0].location).split) != settings.labels.split:
+        unseen = held_out_under(warehouse, split, inputs["query"])
+        inputs, grades = inputs[unseen], grades[unseen]
+        log.info("labels.split has changed, so the releases are compared on %d pairs that both held out.", len(inputs))
+        if len(inputs) < MIN_LABELS:
+            return None
     policy = Policy.model_validate(live.policy | {"stages": range(len(models))})
     truth = inputs["grade"].to_numpy()
     right, live_right = grades == truth, policy.route(score_pairs(warehouse, models, inputs)).grade == truth
+    bootstrap = Bootstrap(truth, pd.factorize(inputs["query"])[0], settings.scale.size)
     return {
         "release": live.name,
+        "pairs": len(inputs),
         "certified": live.certified,
         **with_intervals({"difference": bootstrap.mean(right.astype(float) - live_right)}),
     }
@@ -101,14 +113,17 @@ def _against_live(
 
 def promote_if_it_passes(warehouse: Warehouse, candidate: Release) -> None:
     """Makes the release live, unless it is no better than guessing or is worse than the live one."""
-    settings = warehouse.settings
-    is_first = Releases(settings.storage.releases).live_name() is None
-    if reason := _no_better_than_guessing(candidate) or (not is_first and _worse(candidate, settings.routing)):
-        raise UserError(
-            f"Release {candidate.name} was not promoted, because {reason}. "
-            f"To make it live anyway, run: relcascade release promote {candidate.name}"
-        )
-    promote(warehouse, candidate)
+
+    def approve(live: str | None) -> None:
+        if reason := _no_better_than_guessing(candidate) or (
+            live and _worse(candidate, live, warehouse.settings.routing)
+        ):
+            raise UserError(
+                f"Release {candidate.name} was not promoted, because {reason}. "
+                f"To make it live anyway, run: relcascade release promote {candidate.name}"
+            )
+
+    promote(warehouse, candidate, approve)
 
 
 def _no_better_than_guessing(candidate: Release) -> str | None:
@@ -122,10 +137,12 @@ def _no_better_than_guessing(candidate: Release) -> str | None:
     )
 
 
-def _worse(candidate: Release, routing: Routing) -> str | None:
+def _worse(candidate: Release, live: str, routing: Routing) -> str | None:
     margin = routing.allowed_loss
     if (against := candidate.evaluation["against_live"]) is None:
         return "it could not be compared with the live release"
+    if against["release"] != live:
+        return f"it was compared with {against['release']}, and {live} has become live since. Calibrate again"
     if (loss := -against["difference"]) > margin:
         return f"it is {100 * loss:.1f} points less accurate than the live release, and the margin is {100 * margin:g}"
     return "only the live release is certified" if against["certified"] and not candidate.certified else None

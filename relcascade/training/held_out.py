@@ -7,11 +7,15 @@ import numpy as np
 import pandas as pd
 
 from relcascade.cascade.sample import UNLABELLED, Sample
+from relcascade.config.data import Split
 from relcascade.errors import UserError
 from relcascade.models.card import StageModel
-from relcascade.scoring.pairs import score_pairs, seconds_per_pair
+from relcascade.scoring.pairs import score_pairs
+from relcascade.scoring.probes import REFERENCE_PAIRS, Probe, probe_stages
 from relcascade.scoring.stage_models import require_matching_settings, trained_model
+from relcascade.tables.working import PAIRS
 from relcascade.training.examples import held_out_labels, unlabelled_inputs
+from relcascade.warehouse.inputs import label_split
 from relcascade.warehouse.store import Warehouse
 
 HELD_OUT = ("fit", "certify")
@@ -26,7 +30,7 @@ class HeldOut:
     inputs: pd.DataFrame  # one row for each of the sample's pairs
     sample: Sample
     models: list[StageModel]
-    seconds: list[float]  # each stage's time for one pair
+    probes: list[Probe]  # one for each of the models
     llm: str | None  # the LLM that gave the labels, or None if people did
 
     def rows(self, *splits: str) -> np.ndarray:
@@ -54,9 +58,18 @@ def held_out(warehouse: Warehouse, models: Sequence[StageModel] = ()) -> HeldOut
     queries = pd.factorize(inputs["query"])[0]
     stacked = score_pairs(warehouse, models, inputs)
     timed = inputs.iloc[np.argsort(queries, kind="stable")]  # The daily run also scores pairs grouped by query.
-    seconds = seconds_per_pair(warehouse, models, timed)
-    sample = Sample(stacked, inputs["grade"].to_numpy(), queries, np.array(seconds) / seconds[-1])
-    return HeldOut(inputs, sample, models, seconds, llm)
+    pairs = list(zip(timed["query"], timed["product_text"], strict=True))
+    probes = probe_stages(warehouse.spark, models, REFERENCE_PAIRS, pairs)
+    prices = np.array([probe.dollars_per_pair for probe in probes])
+    sample = Sample(stacked, inputs["grade"].to_numpy(), queries, prices / prices[-1])
+    return HeldOut(inputs, sample, models, probes, llm)
+
+
+def held_out_under(warehouse: Warehouse, split: Split, queries: pd.Series) -> np.ndarray:
+    """Says for each query whether a model that was trained with `split` never saw it."""
+    distinct = warehouse.rows(PAIRS, [{"normalized_query": query} for query in queries.unique()])
+    unseen = distinct.where(label_split(split).isin(*HELD_OUT)).toArrow()["normalized_query"]
+    return queries.isin(unseen.to_pylist()).to_numpy()
 
 
 def _require_enough(labels: pd.DataFrame, on_labels: bool) -> None:

@@ -1,8 +1,10 @@
 """Changes which release is live. A run that has already started keeps the release that it started with."""
 
 import logging
+from collections.abc import Callable
 from datetime import UTC, datetime
 
+from relcascade.errors import UserError
 from relcascade.release import Release, Releases
 from relcascade.scoring.stage_models import usable_release
 from relcascade.tables.history import RELEASES
@@ -18,18 +20,25 @@ def record_event(warehouse: Warehouse, release: Release, event: str) -> None:
     warehouse.append(RELEASES, warehouse.rows(RELEASES, [row]))
 
 
-def promote(warehouse: Warehouse, release: Release) -> None:
+def promote(warehouse: Warehouse, release: Release, approve: Callable[[str | None], None] = lambda live: None) -> None:
+    """`approve` gets the live release's name, and may raise. No other promotion can come between it and this one."""
     releases = Releases(warehouse.settings.storage.releases)
-    if releases.live_name() != release.name:
-        record_event(warehouse, release, "promote")
-        releases.promote(release)
+    with releases.lock():
+        if (live := releases.live_name()) != release.name:
+            approve(live)
+            record_event(warehouse, release, "promote")
+            releases.promote(release)
     log.info("Release %s is live", release.name)
 
 
 def roll_back(warehouse: Warehouse) -> None:
     """Undoes the latest promotion. Calling it again undoes the one before."""
     releases = Releases(warehouse.settings.storage.releases)
-    previous = usable_release(warehouse.settings, releases.previous_name())
-    record_event(warehouse, previous, "rollback")
-    releases.roll_back()
+    promoted = releases.promoted()
+    previous = usable_release(warehouse.settings, releases.previous_name())  # This may take longer than a lock lasts.
+    with releases.lock():
+        if releases.promoted() != promoted:
+            raise UserError("Another command changed the live release just now. See `relcascade release list`.")
+        record_event(warehouse, previous, "rollback")
+        releases.roll_back()
     log.info("Release %s is live again", previous.name)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from relcascade.config.settings import Settings
 from relcascade.config.stages import Stage
+from relcascade.config.values import SparkConf
 from relcascade.warehouse.connectors import connector_conf
 from relcascade.warehouse.java import ONE_MACHINE_OPTIONS
 
@@ -21,6 +22,8 @@ _PACKAGE = Path(__file__).parents[1]
 AIRFLOW_FILES = _PACKAGE if (_PACKAGE / "jobs").is_dir() else _PACKAGE.parent
 JOBS = AIRFLOW_FILES / "jobs"
 SETTINGS_POINTER = "relcascade_settings.txt"
+EXECUTOR_GPU = "spark.executor.resource.gpu"
+GPU_SHARE = "spark.relcascade.gpuShare"
 
 
 def is_local(master: str) -> bool:
@@ -66,13 +69,27 @@ def launch_conf(settings: Settings, master: str, stages: Sequence[Stage] = ()) -
             "spark.sql.warehouse.dir": settings.storage.logs,  # Otherwise Spark leaves a folder wherever it starts.
             "spark.pyspark.python": sys.executable,
         }
-    gpus = max((stage.spark.gpus for stage in stages), default=0)
-    if gpus and not is_local(master):  # Given GPU properties, a local master starts no task.
-        conf |= {"spark.executor.resource.gpu.amount": 1, "spark.task.resource.gpu.amount": f"{gpus:g}"}
-    conf |= settings.spark.conf
+    own = dict(settings.spark.conf)
     for stage in stages:
-        conf |= stage.spark.conf
-    return {key: str(value).lower() if isinstance(value, bool) else str(value) for key, value in conf.items()}
+        own |= stage.spark.conf
+    if gpus := max((stage.spark.gpus for stage in stages), default=0):
+        conf |= {GPU_SHARE: gpus} | ({} if is_local(master) else _gpu_executors(master, gpus, own))
+    return {key: str(value).lower() if isinstance(value, bool) else str(value) for key, value in (conf | own).items()}
+
+
+def tasks_on_a_gpu(share: float) -> int:
+    return max(int(1 / share + 1e-9), 1)
+
+
+def _gpu_executors(master: str, share: float, own: SparkConf) -> dict[str, object]:
+    """Joins and shuffles ask for no GPU. The scoring tasks ask for theirs in `scoring/devices.py`."""
+    conf: dict[str, object] = {"spark.task.resource.gpu.amount": 0}
+    if str(own.get("spark.dynamicAllocation.enabled")).lower() == "true":  # Scoring then gets executors of its own.
+        return conf | {f"{EXECUTOR_GPU}.amount": 0}
+    if master.startswith(("spark://", "local-cluster")):
+        # Otherwise one executor would take all of a worker's cores, and leave its other GPUs idle.
+        conf["spark.executor.cores"] = tasks_on_a_gpu(share) * int(own.get("spark.task.cpus", 1))
+    return conf | {f"{EXECUTOR_GPU}.amount": 1}
 
 
 def launch_environment(master: str) -> dict[str, str]:

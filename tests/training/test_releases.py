@@ -3,6 +3,7 @@
 from contextlib import nullcontext
 from datetime import UTC, datetime
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
@@ -12,10 +13,11 @@ from relcascade.errors import UserError
 from relcascade.judgments.imports import import_ratings
 from relcascade.judgments.layouts import RatingFile
 from relcascade.judgments.ratings import read_ratings
+from relcascade.operations.doctor import check_stage
 from relcascade.release import Releases
 from relcascade.tables.history import RELEASES, STAGE_SCORES
 from relcascade.training import promote as releases
-from relcascade.training.calibrate import build_release, promote_if_it_passes
+from relcascade.training.calibrate import against_live, build_release, promote_if_it_passes
 from relcascade.training.distill import label_with_teacher
 from relcascade.training.examples import labelled_inputs, training_examples
 from relcascade.training.held_out import held_out
@@ -47,10 +49,10 @@ def folder(tmp_path_factory):
 def project(folder, new_warehouse):
     def open_with(learning_rate=1e-2, layers=1, **sections):
         training = {"epochs": 4, "learning_rate": learning_rate}
-        one_by_one = {"batch_tokens": 1}  # So that the large stage is measurably the costlier one.
+        costly = {"dollars_per_hour": 0.5}
         stages = [
             {"name": "small", "model": "./base", "layers": layers},
-            {"name": "large", "model": "./base", "match_marks": True, "training": training, "spark": one_by_one},
+            {"name": "large", "model": "./base", "match_marks": True, "training": training, "spark": costly},
         ]
         sources = {"results": {"path": "search_log.parquet"}, "products": {"path": "products.parquet"}}
         return new_warehouse(make_settings(folder, **{"stages": stages, "sources": sources} | sections))
@@ -74,6 +76,26 @@ def test_few_queries_give_the_largest_stage_alone_and_say_so(first, folder):
     assert first.evaluation["pairs"] > 400  # Both held-out splits measure it.
     assert "the largest stage runs alone" in describe_release(first)
     assert Releases(folder / "releases").live_name() == first.name
+
+
+def test_a_stage_is_priced_by_its_time_and_its_hourly_price(first):
+    small, large = first.trained_stages
+    assert small.dollars_per_pair / small.seconds_per_pair == pytest.approx(0.05 / 3600)
+    assert large.dollars_per_pair / large.seconds_per_pair == pytest.approx(0.5 / 3600)
+    assert small.relative_cost == pytest.approx(small.seconds_per_pair / large.seconds_per_pair / 10)
+
+
+def test_doctor_compares_a_stage_on_an_executor_with_the_releases_probabilities(first, project):
+    warehouse, (stage,) = project(), first.stages
+
+    def check(reference):
+        changed = stage.model_copy(update={"reference": reference})
+        return check_stage(warehouse.spark, warehouse.settings, first, changed)
+
+    assert "gives the release's reference probabilities" in check(stage.reference)
+    assert "has no reference probabilities" in check(())
+    with pytest.raises(UserError, match=r"a probability differs by 0\.010"):
+        check(np.add(stage.reference, 0.01).tolist())
 
 
 def test_a_second_import_adds_nothing_and_no_query_is_in_two_splits(first, project, folder):
@@ -133,12 +155,20 @@ def test_a_recalibration_keeps_the_live_models_and_one_without_a_comparison_is_n
     assert again.evaluation["against_live"]["difference"] == 0
     for message, against in {
         "could not be compared": None,
-        "2.0 points less accurate": {"difference": -0.02},
-        "is certified": {"difference": 0, "certified": True},
+        "2.0 points less accurate": {"release": first.name, "difference": -0.02},
+        "is certified": {"release": first.name, "difference": 0, "certified": True},
+        f"compared with earlier, and {first.name} has become live since": {"release": "earlier", "difference": 0},
     }.items():
         evaluation = again.evaluation | {"against_live": against}
         with pytest.raises(UserError, match=message):
             promote_if_it_passes(warehouse, again.model_copy(update={"evaluation": evaluation}))
+
+
+def test_after_a_change_of_split_the_live_release_is_compared_only_on_queries_that_it_held_out(first, project):
+    warehouse = project(labels={"split": {"fit": 0.6}})
+    inputs = labelled_inputs(warehouse, "fit", "certify")
+    against = against_live(warehouse, inputs, inputs["grade"].to_numpy())
+    assert against["pairs"] == first.evaluation["pairs"] < len(inputs) / 2
 
 
 def test_a_corrected_file_replaces_its_ratings_and_a_new_template_field_needs_a_new_import(project, tmp_path):

@@ -16,9 +16,10 @@ GPU_STAGE = {"name": "big", "model": "m", "spark": {"gpus": 0.5, "conf": {"spark
 def test_only_a_scoring_job_on_a_cluster_asks_for_gpus(tmp_path):
     settings = make_settings(tmp_path, stages=[GPU_STAGE])
     conf = launch_conf(settings, "spark://master:7077", settings.stages)
-    assert (conf["spark.task.resource.gpu.amount"], conf["spark.executor.memory"]) == ("0.5", "9g")
+    assert (conf["spark.executor.resource.gpu.amount"], conf["spark.task.resource.gpu.amount"]) == ("1", "0")
+    assert (conf["spark.executor.cores"], conf["spark.executor.memory"]) == ("2", "9g")
     for other in (launch_conf(settings, "spark://master:7077"), launch_conf(settings, "local[2]", settings.stages)):
-        assert not [key for key in other if "gpu" in key]
+        assert not [key for key in other if "resource.gpu" in key]
 
 
 def test_local_spark_listens_on_loopback_only(tmp_path):
