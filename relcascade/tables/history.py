@@ -66,7 +66,7 @@ LLM_LABELS = Table(
 STAGE_SCORES = Table(
     "stage_scores",
     "Raw probabilities by model version and input: the cache, and the point from which a retry resumes. "
-    "Concurrent runs may add a key twice; the earliest row counts.",
+    "A key may have several rows, from concurrent runs or from renewals; the earliest row counts.",
     key=(),
     partitioning=("model_version", "months(scored_at)"),
     columns=(
@@ -75,8 +75,8 @@ STAGE_SCORES = Table(
         Column("probabilities", "array<float>", "The model's probability of each grade. Always finite."),
         TRUNCATED,
         Column("seconds", "double", "The row's share of its batch's model time."),
-        RUN_ID,
-        Column("scored_at", "timestamp", "When the row's chunk was scored."),
+        Column("run_id", "string", "The run that wrote the row, followed by `-renewal` if it copied an older one."),
+        Column("scored_at", "timestamp", "When the row's chunk was scored, or when the score was renewed."),
     ),
 )
 
