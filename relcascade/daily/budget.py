@@ -1,15 +1,27 @@
-"""Holding a day to its spending cap."""
+"""Holding a day to its spending cap, and accounting for the rows that the budget skips."""
 
-from pyspark.sql import DataFrame, Window
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql.internal import InternalFunction
 
 from relcascade.release import Release
-from relcascade.scoring.cache import cached_scores
+from relcascade.scoring.cache import cached_scores, narrowed_to
+from relcascade.sources.rejection import NOT_SAMPLED
 from relcascade.tables.history import STAGE_SCORES
 from relcascade.tables.working import RUNS
 from relcascade.warehouse.frames import count_by
 from relcascade.warehouse.run import Run
 from relcascade.warehouse.store import Warehouse
+
+_SKIPPED = (NOT_SAMPLED, "below_top_k", "over_budget")
+
+
+def with_skipped_rows_counted(rejected: DataFrame) -> DataFrame:
+    """Replaces the rows that the budget skipped by their counts. They may be most of the log, and have no fault."""
+    is_skipped = F.col("reason").isin(*_SKIPPED)
+    groups = rejected.where(is_skipped).groupBy("reason", "ranker", "locale")
+    counts = groups.agg(F.sum("source_rows").alias("source_rows"))
+    return rejected.where(~is_skipped).unionByName(counts, allowMissingColumns=True)
 
 
 def over_budget_inputs(warehouse: Warehouse, run: Run, release: Release, index: int, pairs: DataFrame) -> DataFrame:
@@ -27,10 +39,16 @@ def over_budget_inputs(warehouse: Warehouse, run: Run, release: Release, index: 
     )
     # This run's own scores do not count as cached, so that a retry leaves out the same inputs.
     free = cached_scores(warehouse, release.stages[index].model_version).where(F.col("run_id") != run.run_id)
+    return beyond_most_shown(pairs.join(narrowed_to(free, pairs), "input_key", "left_anti"), inputs_left)
+
+
+def beyond_most_shown(pairs: DataFrame, count: float) -> DataFrame:
+    """Returns the inputs that remain after the `count` most shown. Ties go to the best position, and then by key."""
     inputs = pairs.groupBy("input_key").agg(F.sum("impressions").alias("traffic"), F.min("best_position").alias("top"))
-    place = F.row_number().over(Window.orderBy(F.desc("traffic"), "top", "input_key"))
-    inputs = inputs.join(free, "input_key", "left_anti").withColumn("place", place)
-    return inputs.where(F.col("place") > inputs_left + 1e-9).select("input_key")
+    # A window would number the rows in one task. This is how pandas on Spark numbers them in many.
+    place = InternalFunction.distributed_sequence_id() + 1
+    ranked = inputs.orderBy(F.desc("traffic"), "top", "input_key").withColumn("place", place)
+    return ranked.where(F.col("place") > count + 1e-9).select("input_key")
 
 
 def _spent(warehouse: Warehouse, run: Run, release: Release, index: int) -> float:

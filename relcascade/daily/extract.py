@@ -7,7 +7,7 @@ from datetime import UTC, date, datetime
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from relcascade.daily.budget import over_budget_inputs
+from relcascade.daily.budget import over_budget_inputs, with_skipped_rows_counted
 from relcascade.daily.lists import build_results, distinct_pairs, rejected_pair_rows
 from relcascade.quality.check import Check
 from relcascade.quality.record import enforce_checks, load_baseline
@@ -84,7 +84,7 @@ def extract(warehouse: Warehouse, release: Release, day: date, run_id: str, due_
             *baseline.checks(lambda days: text_checks(profile, days, bounds, source.pairs)),
             *delay_checks(due_at, bounds, datetime.now(UTC)),
         ]
-        pairs, rejected = source.pairs, rejected_rows(source.validated)
+        pairs, rejected = source.pairs, rejected_rows(source.validated).withColumn("source_rows", F.lit(1).cast("long"))
         if budget.max_cost:
             over = over_budget_inputs(warehouse, run, release, 0, pairs.where("reason IS NULL"))
             pairs = pairs.join(over.withColumn("over", F.lit("over_budget")), "input_key", "left")
@@ -92,6 +92,8 @@ def extract(warehouse: Warehouse, release: Release, day: date, run_id: str, due_
             checks.append(budget_check(pairs, bounds))
         if budget.max_cost or budget.top_k:
             rejected = rejected.union(rejected_pair_rows(source.results, pairs.where("reason IS NOT NULL")))
+        if budget.max_cost or budget.top_k or budget.query_share < 1:
+            rejected = with_skipped_rows_counted(rejected)
         run_in_parallel(
             lambda: warehouse.replace_run(REJECTED_ROWS, run, rejected, step="extract"),
             lambda: enforce_checks(warehouse, run, "extract", checks),

@@ -8,7 +8,7 @@ from pyspark.sql import functions as F
 from relcascade.config.settings import Settings
 from relcascade.daily.searches import with_lists
 from relcascade.sources.rejection import as_number
-from relcascade.tables.table import SLICE_SHARES
+from relcascade.tables.table import PAIR, SLICE_SHARES
 from relcascade.warehouse.inputs import input_key
 
 # A row with one of these faults was still shown at a known place, so it stays in its list, unlabelled.
@@ -17,11 +17,9 @@ _RESULT = ("locale", "normalized_query", "ranker", "list_id", "position", "produ
 
 
 def rejected_pair_rows(results: DataFrame, pairs: DataFrame) -> DataFrame:
-    """Returns a row of `rejected_rows` for each log row behind `pairs`, which have a `reason`."""
-    key = ["locale", "query", "product_id"]
-    copies = F.explode(F.array_repeat("reason", F.col("source_rows").cast("int"))).alias("reason")
-    rows = results.join(pairs.select(*key, "reason"), key, "inner")
-    return rows.select(copies, "ranker", *key, F.col("position").cast("string"))
+    """Returns a row of `rejected_rows` for each result that shows one of the `pairs`, which have a `reason`."""
+    rows = results.join(pairs.select(*PAIR, "reason"), PAIR, "inner")
+    return rows.select("reason", "ranker", *PAIR, F.col("position").cast("string"), "source_rows")
 
 
 def build_results(validated: DataFrame, settings: Settings) -> DataFrame:

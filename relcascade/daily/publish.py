@@ -155,7 +155,8 @@ class _Publication:
     def _check(self, tables: Tables, labelled: DataFrame, counts: Rows) -> dict[str, Any]:
         warehouse, run, bounds = self._warehouse, self._run, self._settings.checks
         extracted = self._extracted
-        rejected = warehouse.read_run(REJECTED_ROWS, run).count()
+        stands_for = F.coalesce("source_rows", F.lit(1))  # An older relcascade may have extracted the run.
+        rejected = warehouse.read_run(REJECTED_ROWS, run).agg(F.sum(stands_for)).collect()[0][0] or 0
         baseline, *found = run_in_parallel(
             lambda: load_baseline(warehouse, run),
             lambda: integrity.key_checks(published.LABELS, tables[published.LABELS]),

@@ -89,7 +89,8 @@ PAIRS = Table(
 
 REJECTED_ROWS = Table(
     "rejected_rows",
-    "One row for each source row that was set aside without a label.",
+    "The source rows that were set aside without a label. Those that [budget] skips are only counted, "
+    "in one row for each reason, ranker and locale.",
     key=(),
     partitioning=(*_RUN, "step"),
     columns=(
@@ -108,6 +109,7 @@ REJECTED_ROWS = Table(
         Column("query", "string", "The query as logged."),
         PRODUCT_ID,
         Column("position", "string", "The position as logged."),
+        Column("source_rows", "bigint", "How many source rows this row stands for. Null, in older runs, means one."),
     ),
 )
 

@@ -85,7 +85,7 @@ def test_an_estimate_follows_the_cache_and_the_next_run_pays_only_for_the_rest(s
     assert labels["decided_by_x"].tolist() == labels["decided_by_y"].tolist()
 
 
-def test_rows_outside_the_budget_are_set_aside_with_their_reasons(shop, new_warehouse):
+def test_rows_outside_the_budget_are_counted_by_their_reasons(shop, new_warehouse):
     shop.write(on(SECOND, shop.rows), {name: f"blue {title}" for name, title in TITLES.items()}, "views")
     run = extract(
         with_budget(shop, new_warehouse, max_cost=10, top_k=4, query_share=0.5), shop.live, SECOND, new_run_id()
@@ -95,7 +95,8 @@ def test_rows_outside_the_budget_are_set_aside_with_their_reasons(shop, new_ware
     assert failures(shop, run.run_id)["over_budget_share"] is False
     assert 0.4 < len(sampled) / len(QUERIES) < 0.6
     assert set(pairs["query"]) == set(sorted(sampled, key=QUERIES.index)[-25:])
-    assert rejected["reason"].value_counts().to_dict() == {
+    assert len(rejected) == 3
+    assert dict(zip(rejected["reason"], rejected["source_rows"], strict=True)) == {
         "not_sampled": 6 * (len(QUERIES) - len(sampled)),
         "below_top_k": 2 * len(sampled),
         "over_budget": 4 * len(sampled) - 100,
