@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from contextlib import closing
-from datetime import date
 from pathlib import PurePosixPath
 from typing import Any
 from urllib.parse import unquote
@@ -16,7 +15,7 @@ from relcascade.config.data import Source
 from relcascade.errors import UserError
 from relcascade.sources.columns import MALFORMED, find, quoted
 from relcascade.sources.delimited import read_csv
-from relcascade.sources.times import timestamp
+from relcascade.sources.times import Days, timestamp
 from relcascade.sources.trec_run import read_trec_run
 
 _EXTENSIONS = {
@@ -58,10 +57,22 @@ class Files:
         if self.format in ("", "parquet", "orc", "csv", "json"):
             for key, value in _SPARK_CONF.items():
                 spark.conf.set(key, value)
+            self._refuse_delta_table()
             self.paths = self._list()
             self.format = self.format or self._common_format()
         if self.paths and all(re.match("/[^/]+=[^/]*/", self._below_root(path)) for path in self.paths):
             self._options["basepath"] = self._root
+
+    def _refuse_delta_table(self) -> None:
+        """Its folder keeps the files of earlier versions too, so reading it as Parquet would bring old rows back."""
+        jvm: Any = self._spark._jvm
+        folder = re.sub("(/[^/]+=[^/]*)+$", "", self._root)
+        log = jvm.org.apache.hadoop.fs.Path(f"{folder}/_delta_log")
+        if not format_of(folder) and log.getFileSystem(self._hadoop_conf()).exists(log):
+            raise UserError(f'{folder} is a Delta table. Make that the source\'s path, and set format = "delta".')
+
+    def _hadoop_conf(self) -> Any:
+        return self._spark._jsparkSession.sessionState().newHadoopConf()
 
     def _list(self) -> list[str]:
         listing = self._spark.read.format("binaryFile").options(**self._options).load(self._path)
@@ -90,22 +101,22 @@ class Files:
             files.setdefault(unquote(match[1]), []).append(path)
         return files
 
-    def _of_day(self, column: str, day: date) -> list[str]:
-        """Picks the partitions that may hold the day, so other days' schemas don't matter. Empty if there are none."""
+    def _of_days(self, column: str, days: Days) -> list[str]:
+        """Picks the partitions that may hold the days, so other days' schemas don't matter. Empty if there are none."""
         if not (partitions := self.partitions(column)):
             return []
         values = self._spark.range(1, numPartitions=1).select(F.explode(F.split(F.lit("\n".join(partitions)), "\n")))
-        days = timestamp(F.col("col"), T.StringType(), self._source.day_format).cast("date")
-        chosen = values.withColumn("day", days).where(F.coalesce(F.col("day") == F.lit(day), F.lit(True))).collect()
+        day = timestamp(F.col("col"), T.StringType(), self._source.day_format).cast("date")
+        chosen = values.withColumn("day", day).where(F.coalesce(F.col("day").between(*days), F.lit(True))).collect()
         self.are_dated = all(row["day"] for row in chosen)
         # A day without files still needs a schema, so it takes that of the last file.
         return [path for value, _ in chosen for path in partitions[value]] or self.paths[-1:]
 
-    def read(self, day_column: str | None, day: date | None) -> DataFrame:
+    def read(self, day_column: str | None, days: Days | None) -> DataFrame:
         if self.format == "trec":
             return read_trec_run(self._spark, self._source)
-        of_day = self._of_day(day_column, day) if day_column and day else []
-        paths, location = of_day or self.paths, list(map(_escaped, of_day)) or self._path
+        of_days = self._of_days(day_column, days) if day_column and days else []
+        paths, location = of_days or self.paths, list(map(_escaped, of_days)) or self._path
         if self.format == "csv":
             return read_csv(self._spark, self._heads(paths), self._wanted, self._options)
         reader = self._spark.read.format(self.format)
@@ -130,7 +141,7 @@ class Files:
     def _heads(self, paths: list[str]) -> dict[str, str]:
         """Reads the start of each file through Hadoop, which supports every store and compression that Spark does."""
         jvm: Any = self._spark._jvm
-        conf = self._spark._jsparkSession.sessionState().newHadoopConf()
+        conf = self._hadoop_conf()
         open_file = jvm.org.apache.spark.sql.execution.datasources.CodecStreams.createInputStream
         hadoop_path, decode = jvm.org.apache.hadoop.fs.Path, jvm.java.lang.String
         encoding = self._options.get("encoding") or self._options.get("charset") or "UTF-8"

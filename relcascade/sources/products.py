@@ -2,7 +2,8 @@
 
 import logging
 import re
-from datetime import date
+from datetime import date, timedelta
+from functools import partial
 
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -12,7 +13,7 @@ from relcascade.config.settings import Settings
 from relcascade.errors import UserError
 from relcascade.sources.columns import as_map, leaf_names, trimmed
 from relcascade.sources.table import MALFORMED_ADVICE, SourceTable
-from relcascade.sources.times import TIME_TYPES
+from relcascade.sources.times import TIME_TYPES, Days
 from relcascade.warehouse.inputs import normalized_locale, product_text
 
 log = logging.getLogger(__name__)
@@ -21,6 +22,7 @@ SNAPSHOT_ADVICE = (
     "Only the catalogue's latest snapshot is read. If its columns.day is the time of each product's last change, "
     "name that column in columns.updated_at instead."
 )
+_DAYS_BACK = (0, 1, 7)
 # A column with such a name suggests that a product's rows are versions or translations. The keys are the settings.
 _LIKELY_NAMES = {"updated_at": "updated|modified|changed|valid_?from", "locale": r"locale|language|\blang\b"}
 
@@ -63,19 +65,26 @@ class Products:
         self.rows = self._readable.select(*self._columns)
 
     def _open(self, spark: SparkSession, fields: list[str], day: date) -> None:
-        self._table = table = SourceTable(spark, self._settings.sources, "products", fields)
+        open_source = partial(SourceTable, spark, self._settings.sources, "products", fields)
+        self._table = table = open_source((day, day))
         self._frame = table.frame
         if not (name := self._names.day):
             return
-        days = table.frame.select(table.day(name).alias("day"))
-        if (latest := days.where(F.col("day") <= F.lit(day)).agg(F.max("day")).collect()[0][0]) is None:
+
+        def holding(days: Days | None) -> SourceTable:
+            is_opened_by_day = table.files and table.files.partitions(name)
+            return open_source(days) if is_opened_by_day and days != (day, day) else table
+
+        # Looking back in steps spares a day from reading every earlier snapshot.
+        recent = [(day - timedelta(days=back), day) for back in _DAYS_BACK if day < date.max]
+        found = (_latest_snapshot(holding(days), name, days, day) for days in (*recent, None))
+        if (latest := next(filter(None, found), None)) is None:
             raise UserError(
                 f"[sources.products] has no snapshot on or before {day}. "
                 f"Check its columns.day and day_format, or load the snapshot. {SNAPSHOT_ADVICE}"
             )
-        if table.files and table.files.partitions(name):
-            self._table = table = SourceTable(spark, self._settings.sources, "products", fields, latest)
-        self._frame = table.frame.where(table.may_be_on(name, latest))
+        self._table = holding((latest, latest))
+        self._frame = self._table.frame.where(self._table.may_be_on(name, (latest, latest)))
 
     def check(self, shown: DataFrame | None = None) -> None:
         """Warns of unreadable rows, and of `shown` products with several titles. Raises if labels would be wrong."""
@@ -136,6 +145,13 @@ class Products:
                     "or select one row for each product with `where`."
                 )
         log.warning("%s The longest is graded. To choose, set columns.updated_at, columns.locale or `where`.", message)
+
+
+def _latest_snapshot(table: SourceTable, name: str, within: Days | None, last: date) -> date | None:
+    rows = table.frame.where(table.may_be_on(name, within)) if within else table.frame
+    return (
+        rows.select(table.day(name).alias("day")).where(F.col("day") <= F.lit(last)).agg(F.max("day")).collect()[0][0]
+    )
 
 
 def _recency(updated_at: Column, day: date) -> Column:

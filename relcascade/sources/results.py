@@ -10,7 +10,7 @@ from relcascade.config.settings import Settings
 from relcascade.errors import UserError
 from relcascade.sources.columns import Field, as_map, element_type, trimmed
 from relcascade.sources.table import SourceTable
-from relcascade.sources.times import NANOSECONDS
+from relcascade.sources.times import NANOSECONDS, Days
 from relcascade.warehouse.inputs import normalized_locale
 
 # The prefix avoids a clash between these temporary columns and the user's own.
@@ -18,8 +18,8 @@ _FAULT, _ROW, _TIME, _INDEX, _ID = (f"_relcascade_{name}" for name in ("fault", 
 _NUMBER_WITH_COMMA = r"^\s*[-+]?[\d.]*,[\d.,]+([eE][-+]?\d+)?\s*$"
 
 
-def open_log(spark: SparkSession, settings: Settings, day: date | None = None) -> SourceTable:
-    return SourceTable(spark, settings.sources, "results", settings.sources.results.features, day)
+def open_log(spark: SparkSession, settings: Settings, days: Days | None = None) -> SourceTable:
+    return SourceTable(spark, settings.sources, "results", settings.sources.results.features, days)
 
 
 def readable(scanned: DataFrame) -> DataFrame:
@@ -35,7 +35,8 @@ def scan_log(spark: SparkSession, settings: Settings, day: date, last: date | No
     Unreadable rows that may belong to the day are included, so that one pass finds both kinds. They have a `fault` and
     the text `as_logged`. The sum of `lines` is the number of source rows, before arrays were exploded.
     """
-    return _DayScan(open_log(spark, settings, day if last in (None, day) else None), settings).rows(day, last)
+    days = day, last or day
+    return _DayScan(open_log(spark, settings, days), settings).rows(days)
 
 
 class _DayScan:
@@ -54,10 +55,10 @@ class _DayScan:
             )
         self._position = names.position if has_positions else None
 
-    def rows(self, day: date, last: date | None) -> DataFrame:
+    def rows(self, days: Days) -> DataFrame:
         table, names, source = self._table, self._names, self._source
         fault, as_logged = self._fault()
-        frame = table.frame.where(table.may_be_on(names.day, day, last)).withColumn(_FAULT, fault)
+        frame = table.frame.where(table.may_be_on(names.day, days)).withColumn(_FAULT, fault)
         # After a quote that is never closed, Spark reads many lines as one row. Each of them counts as lost.
         lines = F.coalesce(F.size(F.split(table.malformed, "\n")), F.lit(1)) if table.marks_malformed else F.lit(1)
         search_id, page = trimmed(self._text(names.search_id, "columns.search_id")), F.lit(0)

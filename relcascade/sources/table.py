@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from datetime import date, timedelta
+from datetime import timedelta
 
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
@@ -17,12 +17,17 @@ from relcascade.names import suggestion
 from relcascade.sources import times
 from relcascade.sources.columns import MALFORMED, Field, find, leaf_names
 from relcascade.sources.files import Files
+from relcascade.sources.times import Days
 from relcascade.warehouse.session import cause_of
 
 MALFORMED_ADVICE = (
     "A malformed line is cut short, or has more cells than the header. If it shows \ufffd, the file is not UTF-8: name "
     'its encoding, such as options = { encoding = "windows-1252" }.'
 )
+_HINTS = {
+    "TABLE_OR_VIEW_NOT_FOUND": 'For a Hive table, set "spark.hadoop.hive.metastore.uris" in [spark.conf].',
+    "(?i)DATA_SOURCE_NOT_FOUND.*delta": 'With format = "delta", Spark gets its jar, unless spark.packages is empty.',
+}
 # Spark raises these errors only once it reads the rows. They come from bad data, so a retry would fail again.
 _BAD_DATA = re.compile(
     r"\[(FAILED_READ_FILE\.(PARQUET_COLUMN_DATA_TYPE_MISMATCH|CANNOT_READ_FILE_FOOTER)|CAST_INVALID_INPUT)\].*"
@@ -44,18 +49,19 @@ def explained_read_errors() -> Iterator[None]:
 
 
 class SourceTable:
-    """An opened source. Given a `day`, it skips other days' partitions, but `frame` may still hold other days' rows."""
+    """An opened source. Given `days`, it skips other days' partitions, but `frame` may still hold other days' rows."""
 
     def __init__(
-        self, spark: SparkSession, sources: Sources, name: str, extra_columns: Sequence[str], day: date | None = None
+        self, spark: SparkSession, sources: Sources, name: str, extra_columns: Sequence[str], days: Days | None = None
     ) -> None:
         source: ResultSource | ProductSource = getattr(sources, name)
         wanted = [*filter(None, source.columns.model_dump().values()), *source.slices, *extra_columns]
         self._setting, self._day_format, self._in_utc = f"sources.{name}", source.day_format, sources.time_zone == "UTC"
+        self._spark, self._table_name = spark, source.table
         with self._errors_point_to("table, sql, path or format"):
             self.files = Files(spark, source, wanted) if source.path else None
             if self.files:
-                self.frame = self.files.read(source.columns.day, day)
+                self.frame = self.files.read(source.columns.day, days)
             else:
                 self.frame = spark.sql(source.sql) if source.sql else spark.table(source.table or "")
             self._schema = self.frame.schema
@@ -73,7 +79,9 @@ class SourceTable:
         try:
             yield
         except (PySparkException, Py4JJavaError) as error:
-            raise UserError(f"Spark can't read [{self._setting}]: {cause_of(error)}\nCorrect its {keys}.") from error
+            cause = cause_of(error)
+            hint = next((f" {hint}" for pattern, hint in _HINTS.items() if re.search(pattern, cause)), "")
+            raise UserError(f"Spark can't read [{self._setting}]: {cause}\nCorrect its {keys}.{hint}") from error
 
     def find(self, name: str) -> Field | None:
         return find(name, self._schema)
@@ -106,12 +114,30 @@ class SourceTable:
         column, kind = self.field(name, "columns.day")
         return (column if isinstance(kind, times.TIME_TYPES) else self.time(name)).cast("date")
 
-    def may_be_on(self, name: str, day: date, last: date | None = None) -> Column:
-        """True for the rows of the day, or of the days from it to `last`, and for those whose day can't be read."""
-        (column, kind), last = self.field(name, "columns.day"), last or day
+    def may_be_on(self, name: str, days: Days) -> Column:
+        """True for the rows of those days, and for the rows whose day can't be read."""
+        (column, kind), (first, last) = self.field(name, "columns.day"), days
         if isinstance(kind, times.TIME_TYPES):  # Spark pushes a plain range down, and skips other days' files.
-            start, end = F.lit(day).cast(kind), F.lit(last + timedelta(days=1)).cast(kind)
+            start, end = F.lit(first).cast(kind), F.lit(last + timedelta(days=1)).cast(kind)
             return ((column >= start) & (column < end)) | column.isNull()
         # `between` would parse the day twice.
-        days = F.sequence(F.lit(day), F.lit(last))
-        return F.coalesce(F.array_contains(days, self.day(name)), F.lit(True))
+        may_be = F.coalesce(F.array_contains(F.sequence(F.lit(first), F.lit(last)), self.day(name)), F.lit(True))
+        if others := self._other_iceberg_partitions(name, days):
+            return (~column.isin(others) | column.isNull()) & may_be
+        return may_be
+
+    def _other_iceberg_partitions(self, name: str, days: Days) -> list[object]:
+        """Lists the partition values that name other days, since Iceberg can't skip files by a parsed value.
+
+        Leaving these out is safer than picking the days' own: files from before the table was partitioned have none.
+        """
+        if not self._table_name:
+            return []
+        try:
+            partitions = self._spark.table(f"{self._table_name}.partitions").select("partition.*")
+        except (PySparkException, Py4JJavaError):  # It is not a partitioned Iceberg table.
+            return []
+        if (field := find(name, partitions.schema)) is None:
+            return []
+        day = times.timestamp(field.column, field.kind, self._day_format).cast("date")
+        return [value for (value,) in partitions.where(~day.between(*days)).select(field.column).distinct().collect()]

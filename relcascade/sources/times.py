@@ -1,10 +1,14 @@
 """Parsing the times in a source: typed columns, ISO 8601 text, and Unix time in any unit."""
 
+from datetime import date
+
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from relcascade.sources.columns import Field
+
+Days = tuple[date, date]  # The first and the last day of a range.
 
 TIME_TYPES = (T.DateType, T.TimestampType, T.TimestampNTZType)
 # The years 1990 to 2100. In this range the units can't be confused, and a placeholder such as 0 is not a time.

@@ -27,8 +27,11 @@ class Reader:
         else:
             path.write_bytes(content.encode() if isinstance(content, str) else content)
 
+    def scan(self, **results):
+        return scan_log(self.spark, self.settings(results), DAY)
+
     def log(self, **results):
-        return readable(scan_log(self.spark, self.settings(results), DAY))
+        return readable(self.scan(**results))
 
     def rows(self, *names, **results):
         return sorted(map(tuple, self.log(**results).select(*names).collect()), key=str)

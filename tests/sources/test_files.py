@@ -104,6 +104,12 @@ def test_a_day_is_read_from_its_own_partition_whose_values_are_text(reader):
         reader.log(path="log").collect()
 
 
+def test_a_delta_table_is_not_mistaken_for_a_folder_of_parquet(reader):
+    reader.write("log/_delta_log/00000000000000000000.json", "{}")
+    with pytest.raises(UserError, match=r'log is a Delta table.*format = "delta"'):
+        reader.log(path="log/day=2026-01-05")
+
+
 def test_a_column_of_dates_is_filtered_inside_parquet(reader):
     day = pd.Timestamp("2026-01-05").date()
     reader.write("log.parquet", pd.DataFrame({"day": [day], "query": "q", "product_id": 1, "position": 1}))
