@@ -1,6 +1,8 @@
 """Formats text for a terminal, escaping any control characters in users' own text."""
 
 from collections.abc import Iterable, Sequence
+from datetime import date
+from itertools import groupby
 
 from tabulate import tabulate
 
@@ -15,6 +17,12 @@ def table(names: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 def number(value: float | None, format: str = ".3f") -> str:
     return "-" if value is None else f"{value:{format}}"
+
+
+def day_spans(days: Iterable[date]) -> str:
+    """Writes sorted days as ranges, such as `2026-01-05 to 2026-01-06, 2026-01-09`."""
+    runs = [[day for _, day in run] for _, run in groupby(enumerate(days), lambda each: each[1].toordinal() - each[0])]
+    return ", ".join(f"{run[0]} to {run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 
 
 def grade_name(grade: int | None, names: Sequence[str]) -> str:

@@ -5,6 +5,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
@@ -13,6 +14,8 @@ from relcascade.errors import UserError
 from relcascade.folders import atomic_write
 from relcascade.formats import opensearch, quepid, trec
 from relcascade.metrics.lists import QUERY
+from relcascade.metrics.on_spark import query_batch
+from relcascade.metrics.typical import TYPICAL_COLUMNS, typical_lists
 from relcascade.release import Releases
 from relcascade.tables.published import TRAINING_DATA
 from relcascade.tables.table import PAIR, RATED_PAIR
@@ -45,7 +48,7 @@ def require_rows(rows: Iterator[T], period: Period) -> Iterator[T]:
 
 def period_grade_names(period: Period) -> tuple[str, ...]:
     """Returns the grade names of the releases that labelled the days, since the settings may have changed."""
-    settings, used = period.warehouse.settings, {day["release"] for day in period.published}
+    settings, used = period.settings, {day["release"] for day in period.published}
     releases = Releases(settings.storage.releases)
     scales = {releases.load(name).scale.names for name in used.intersection(releases.names())}
     if len(scales) > 1:
@@ -72,7 +75,7 @@ def export_labels(period: Period, format: str, path: Path, split: str | None, lo
         if locale not in locales and (locale is not None or len(locales) > 1):
             raise UserError(f"Give --locale one of: {', '.join(map(repr, locales))}.")
         rows = rows if locale is None else rows.where(F.col("locale") == locale)
-    if format == "parquet" and (features := period.warehouse.settings.sources.results.features):
+    if format == "parquet" and (features := period.settings.sources.results.features):
         means = (F.avg(F.try_element_at("features", F.lit(name))).alias(f"feature_{name}") for name in features)
         rows = rows.join(period.read(RESULTS).groupBy("day", *PAIR).agg(*means), ["day", *PAIR], "left")
     others = ["`" + name.replace("`", "``") + "`" for name in rows.columns if name not in (*RATED_PAIR, "run_id")]
@@ -96,7 +99,13 @@ def export_labels(period: Period, format: str, path: Path, split: str | None, lo
 def export_run(period: Period, ranker: str, path: Path) -> None:
     """Writes the ranker's commonest list for each query, from the latest day that has one."""
     period.require_rankers(ranker)
-    rows = period.typical_lists().where(F.col("ranker") == ranker)
+    results = period.read(RESULTS).where(F.col("ranker") == ranker).select("day", *TYPICAL_COLUMNS)
+
+    def typical(batch: pa.Table) -> pa.Table:
+        return typical_lists(batch).drop_columns("share")
+
+    batches = results.groupBy("day", query_batch(period.size(RESULTS) // len(period.days)))
+    rows = batches.applyInArrow(typical, results.schema)
     rows = rows.withColumn("last", F.max("day").over(Window.partitionBy(QUERY))).where("day = last")
     # A run may name a product only once. Without its id, a repeat takes up its place and earns nothing.
     is_first = F.col("position") == F.min("position").over(Window.partitionBy(RATED_PAIR))

@@ -10,8 +10,9 @@ from pyspark.sql import functions as F
 from relcascade.analysis.feature_blending import WEIGHTS, blend_feature
 from relcascade.cascade.figures import Figures
 from relcascade.errors import UserError
-from relcascade.metrics.aggregates import dot, estimate, format_interval, moments
+from relcascade.metrics.aggregates import dot, moments
 from relcascade.metrics.dcg import grade_gains
+from relcascade.metrics.intervals import estimate, format_interval
 from relcascade.metrics.lists import QUERY
 from relcascade.metrics.on_spark import query_batch
 from relcascade.tables.published import QUERY_NDCG
@@ -65,7 +66,7 @@ def feature_report(lists: DataFrame) -> DataFrame:
 
 def judge_features(period: Period, names: Sequence[str], k: int | None) -> dict[str, Any]:
     """Uses only the latest day of each ranker and query, so that a query counts once."""
-    settings = period.warehouse.settings
+    settings = period.settings
     if not names:
         raise UserError(
             "There are no features. List their columns in sources.results.features, and run the days again."

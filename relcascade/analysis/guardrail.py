@@ -201,9 +201,7 @@ def guardrail(period: Period, score: str, target: float) -> dict[str, Any]:
         "probabilities",
         "audit_grade",
     )
-    swept = sweep(
-        results.select(*columns, "slices", "slice_shares"), later[0], period.warehouse.settings.metrics.defect_grade
-    )
+    swept = sweep(results.select(*columns, "slices", "slice_shares"), later[0], period.settings.metrics.defect_grade)
     swept = swept.withColumn("size", F.max("earlier.queries").over(Window.partitionBy(GROUP)))
     place = F.dense_rank().over(Window.partitionBy("ranker", "slice").orderBy(F.desc("size"), "slice_value"))
     large = (F.col("slice") == "all") | (F.col("size") >= MIN_QUERIES) & (F.col("place") <= _VALUES_OF_A_SLICE)

@@ -4,32 +4,12 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, BadParameter, Option
+from typer import Argument, Option
 
 from relcascade.cli.options import From, Json, K, To, open_period, open_project, show
 from relcascade.formats.rows import Format
 
 _CONFIRM = "To have people check the grades behind these figures, run `relcascade export audit --output audit.csv`."
-
-
-def compare(
-    a: Annotated[str, Argument(help="The ranker to measure against.")],
-    b: Annotated[str, Argument(help="The other ranker. Name the same one to compare the day --to with --from.")],
-    first: From = None,
-    last: To = None,
-    k: K = None,
-    losses: Annotated[int, Option(min=0, max=100, help="How many of B's worst losses to show.")] = 5,
-    as_json: Json = False,
-) -> None:
-    """Compare two rankers, or one ranker on two dates, on their common queries."""
-    from relcascade.analysis import compare as step
-    from relcascade.analysis.compare import describe_comparison
-
-    if a == b and (first is None or last is None or first == last):
-        raise BadParameter(f"To compare '{a}' with itself, give two different days as --from and --to.")
-    with open_period(first, last) as period:
-        days = period.only(first, last) if a == b and first and last else period
-        show(step.compare(days, (a, b), k, losses), describe_comparison, as_json, _CONFIRM)
 
 
 def guardrail(
@@ -60,7 +40,7 @@ def features(
     from relcascade.analysis.features import describe_features, judge_features
 
     with open_period(first, last) as period:
-        found = judge_features(period, columns or period.warehouse.settings.sources.results.features, k)
+        found = judge_features(period, columns or period.settings.sources.results.features, k)
         next_step = "To train a ranker with these features, run `relcascade export parquet --output train.parquet`."
         show(found, describe_features, as_json, next_step)
 

@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option, Typer
 
-from relcascade.cli.options import From, FromLog, To, ToLog, day_option, open_period
-from relcascade.errors import UserError
+from relcascade.cli.options import From, FromLog, To, ToLog, day_option, open_period, require_new_sheet
 
 if TYPE_CHECKING:
     from relcascade.config.settings import Settings
@@ -45,10 +44,10 @@ class Split(StrEnum):
 
 
 @contextmanager
-def _writing(output: Path, first: date | None, last: date | None) -> Iterator["Period"]:
+def _writing(output: Path, first: date | None, last: date | None, *suffixes: str) -> Iterator["Period"]:
     from relcascade.formats.writing import require_writable
 
-    require_writable(output)
+    require_writable(output, *suffixes)
     with open_period(first, last) as period:
         yield period
     print(f"Wrote {output}, from {period}.")
@@ -57,11 +56,8 @@ def _writing(output: Path, first: date | None, last: date | None) -> Iterator["P
 @contextmanager
 def _writing_sheet(output: Path) -> Iterator["Settings"]:
     from relcascade.config.settings import load_settings
-    from relcascade.formats.writing import require_writable
 
-    if output.exists():
-        raise UserError(f"{output} exists, and may hold people's grades. Remove it, or give another name.")
-    require_writable(output, ".csv", ".json")
+    require_new_sheet(output)
     yield (settings := load_settings())
     print(f"From worst to best, the grades are: {', '.join(settings.scale.names)}.")
     if output.suffix.lower() == ".csv":
@@ -100,6 +96,24 @@ def run(ranker: Annotated[str, Option()], output: Output, first: From = None, la
     with _writing(output, first, last) as period:
         export_run(period, ranker, output)
     print("For the labels to score it against, run `relcascade export qrels`.")
+
+
+@app.command()
+def queries(
+    output: Annotated[Path, Option(help="A .csv, .jsonl or .parquet file.")],
+    first: From = None,
+    last: To = None,
+    count: Annotated[int, Option("--queries", min=1, max=100_000, help="How many to draw.")] = 1000,
+    seed: Annotated[int, Option(help="Another seed gives another draw.")] = 0,
+) -> None:
+    """Queries to run a new ranker on, drawn by their traffic."""
+    from relcascade.analysis.query_set import draw_queries
+    from relcascade.formats.writing import save
+
+    with _writing(output, first, last, ".csv", ".jsonl", ".ndjson", ".parquet") as period:
+        save(draw_queries(period, count, seed), output)
+    command = f"relcascade compare OLD_FILE NEW_FILE --queries {shlex.quote(str(output))}"
+    print(f"Save each ranker's results for these queries in a file, and then run `{command}`.")
 
 
 @app.command()

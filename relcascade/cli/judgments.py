@@ -5,7 +5,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, BadParameter, Option
+from typer import Argument, Option
 
 from relcascade.cli.options import (
     Encoding,
@@ -15,6 +15,7 @@ from relcascade.cli.options import (
     To,
     ToLog,
     day_option,
+    mapping,
     open_period,
     open_project,
     say,
@@ -39,12 +40,6 @@ _AFTER_UNDO = {
     "train": "Trained models stay as they are until you run `relcascade train`.",
     "override": "A published day keeps its labels until you run `relcascade run --day YYYY-MM-DD`.",
 }
-
-
-def _mapping(entries: list[str] | None, option: str) -> dict[str, str]:
-    if bad := [entry for entry in entries or () if "=" not in entry]:
-        raise BadParameter(f"{bad[0]!r} needs the form A=B.", param_hint=option)
-    return {left.strip(): right.strip() for left, right in (entry.split("=", 1) for entry in entries or ())}
 
 
 def import_(
@@ -89,7 +84,7 @@ def import_(
             print(_AFTER_UNDO[undone["purpose"]])
         return
     use = RatingPurpose((purpose or Purpose.train).value, first, last) if purpose or first or last else None
-    mappings = _mapping(column, "--column"), _mapping(grade, "--grade")
+    mappings = mapping(column, "--column"), mapping(grade, "--grade")
     source = RatingFile(file, layout, encoding, *mappings, queries, locale, use, skip_unknown, same_scale, reviewed)
     import_id, ratings = read_ratings(source, settings, datetime.now(UTC))
     with open_warehouse(settings) as warehouse:

@@ -18,6 +18,7 @@ def label(
     release: Annotated[str | None, Option(help="A release's name or folder. Default: the live one.")] = None,
     query_column: str = "query",
     title_column: str = "title",
+    probabilities: Annotated[bool, Option("--probabilities", help="Add the chance of each grade.")] = False,
     encoding: Encoding = None,
 ) -> None:
     """Grade the pairs in a file, without Spark."""
@@ -32,7 +33,7 @@ def label(
     from relcascade.scoring.in_process import Cascade
 
     cascade = Cascade.load(release)
-    labelled = cascade.label(pairs, query_column, title_column, progress=True)
+    labelled = cascade.label(pairs, query_column, title_column, progress=True, probabilities=probabilities)
     save(labelled, output)
     exits = ([name, f"{count:,}"] for name, count in labelled["decided_by"].value_counts().items())
     parts = grade_counts(labelled["grade"], cascade.release.scale, "Rows"), table(["Decided by", "Rows"], exits)

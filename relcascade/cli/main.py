@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from typer import Exit, Option, Typer
 from typer.core import TyperGroup
 
-from relcascade.cli import analysis, days, export, judgments, label, project, training
+from relcascade.cli import analysis, compare, days, export, judgments, label, project, training
 from relcascade.cli.interrupt import exit_on_interrupt
 from relcascade.entry import user_facing
 
@@ -48,7 +48,7 @@ _COMMANDS: list[Any] = [
     *(project.init, project.demo, project.doctor, judgments.import_, judgments.bootstrap),
     *(training.train, training.calibrate, training.evaluate),
     *(days.run, days.backfill, days.accept, label.label),
-    *(analysis.sql, analysis.report, analysis.compare, analysis.guardrail, analysis.features, judgments.agreement),
+    *(analysis.sql, analysis.report, compare.compare, analysis.guardrail, analysis.features, judgments.agreement),
     *(project.maintain, project.relocate),
 ]
 for _command in _COMMANDS:

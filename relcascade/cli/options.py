@@ -5,9 +5,12 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import date
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import BadParameter, Option
+
+from relcascade.errors import UserError
 
 if TYPE_CHECKING:
     from relcascade.warehouse.period import Period
@@ -47,10 +50,27 @@ def open_project() -> Iterator["Warehouse"]:
 
 @contextmanager
 def open_period(first: date | None, last: date | None, days: int | None = None) -> Iterator["Period"]:
+    """Spark starts only if the command goes on to need it."""
+    from relcascade.config.settings import load_settings
     from relcascade.warehouse.period import Period
+    from relcascade.warehouse.reader import open_reader
 
-    with open_project() as warehouse:
-        yield Period.between(warehouse, first, last, days)
+    with open_reader(load_settings()) as reader:
+        yield Period.between(reader, first, last, days)
+
+
+def require_new_sheet(path: Path) -> None:
+    from relcascade.formats.writing import require_writable
+
+    if path.exists():
+        raise UserError(f"{path} exists, and may hold people's grades. Remove it, or give another name.")
+    require_writable(path, ".csv", ".json")
+
+
+def mapping(entries: list[str] | None, option: str) -> dict[str, str]:
+    if bad := [entry for entry in entries or () if "=" not in entry]:
+        raise BadParameter(f"{bad[0]!r} needs the form A=B.", param_hint=option)
+    return {left.strip(): right.strip() for left, right in (entry.split("=", 1) for entry in entries or ())}
 
 
 def say(text: str) -> None:

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from zipfile import BadZipFile
 
 import charset_normalizer
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -44,7 +45,8 @@ def cell_text(value: object) -> str:
 
 def values_of(column: pd.Series) -> list[object]:
     """Returns Python values, with None for every kind of missing value."""
-    return [None if missing else value for value, missing in zip(column.tolist(), column.isna(), strict=True)]
+    values = (value.tolist() if isinstance(value, np.ndarray) else value for value in column.tolist())
+    return [None if missing else value for value, missing in zip(values, column.isna(), strict=True)]
 
 
 def column_of(frame: pd.DataFrame, name: str) -> pd.Series:

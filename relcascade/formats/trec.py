@@ -18,6 +18,7 @@ _ESCAPES = {code: quote(chr(code)) for code in range(ord("\u3000") + 1) if chr(c
 OUR_ESCAPES = "|".join(_ESCAPES.values())
 TOPIC_LINE = r"^\s*(\S+)\s+([^\t]*[^\s])"  # The id, and then the text up to any further tab.
 _QRELS_FIELDS = ["topic", "iteration", "document", "grade"]
+_RUN_FIELDS = ["topic", "Q0", "document", "rank", "score", "tag"]
 
 
 def _write(lines: Iterable[tuple[Mapping[str, Any], Iterable[object]]], path: Path) -> None:
@@ -45,18 +46,48 @@ def _lines(path: Path, encoding: str | None) -> list[str]:
     return re.split(r"\r\n?|\n", read_text(path, encoding))
 
 
-def read_qrels(path: Path, topics: Path | None, encoding: str | None) -> pd.DataFrame:
+def _fields(path: Path, encoding: str | None, names: list[str]) -> pd.DataFrame:
+    """Returns the fields of each line, indexed by its number, with the `document` decoded as `product_id`."""
     rows = {number: line.split() for number, line in enumerate(_lines(path, encoding), start=1) if line.strip()}
     for number, row in rows.items():
-        if len(row) != len(_QRELS_FIELDS):
-            raise UserError(f"Line {number} of {path} has {len(row)} fields. It needs: {' '.join(_QRELS_FIELDS)}.")
-    topics = topics or Path(f"{path}.topics")
-    if not topics.is_file():
-        raise UserError(f"{path} refers to queries by id. List each id, a tab and the query's text in {topics}.")
-    texts = (entry for line in _lines(topics, encoding) for entry in re.findall(TOPIC_LINE, line))
-    frame = pd.DataFrame(list(rows.values()), index=list(rows), columns=_QRELS_FIELDS, dtype=object)
+        if len(row) != len(names):
+            raise UserError(f"Line {number} of {path} has {len(row)} fields. It needs: {' '.join(names)}.")
+    frame = pd.DataFrame(list(rows.values()), index=list(rows), columns=names, dtype=object)
     ids = frame["document"].map(lambda word: word if "%" in re.sub(OUR_ESCAPES, "", word) else unquote(word))
-    return frame[["grade"]].assign(query=query_texts(frame["topic"], texts, topics), product_id=ids)
+    return frame.assign(product_id=ids)
+
+
+def topics_file(path: Path, given: Path | None = None) -> Path:
+    if not (topics := given or Path(f"{path}.topics")).is_file():
+        raise UserError(f"{path} refers to queries by id. List each id, a tab and the query's text in {topics}.")
+    return topics
+
+
+def read_topics(path: Path, encoding: str | None) -> dict[str, str]:
+    return topic_texts((entry for line in _lines(path, encoding) for entry in re.findall(TOPIC_LINE, line)), path)
+
+
+def read_qrels(path: Path, topics: Path | None, encoding: str | None) -> pd.DataFrame:
+    frame, topics = _fields(path, encoding, _QRELS_FIELDS), topics_file(path, topics)
+    queries = query_texts(frame["topic"], read_topics(topics, encoding).items(), topics)
+    return frame[["grade"]].assign(query=queries, product_id=frame["product_id"])
+
+
+def starts_as_run(path: Path, encoding: str | None) -> bool:
+    return bool(re.match(r"\s*\S+[ \t]+[Qq]?0[ \t]", read_text(path, encoding)))
+
+
+def read_run(path: Path, encoding: str | None) -> pd.DataFrame:
+    """Like trec_eval, this ignores the ranks, and orders each list by score and then by descending id."""
+    run = _fields(path, encoding, _RUN_FIELDS)
+    scores = pd.to_numeric(run["score"], errors="coerce")
+    if (bad := scores.isna()).any():
+        raise UserError(f"Line {bad.idxmax()} of {path} has the score {run['score'][bad.idxmax()]!r}. Give a number.")
+    ranked = run.assign(score=scores).sort_values(["score", "document"], ascending=False)
+    positions = (ranked.groupby(["tag", "topic"]).cumcount() + 1).astype(str)
+    return pd.DataFrame(
+        {"ranker": run["tag"], "query_id": run["topic"], "product_id": run["product_id"], "position": positions}
+    )
 
 
 def topic_texts(topics: Iterable[tuple[str, str]], path: str | Path) -> dict[str, str]:
@@ -72,5 +103,5 @@ def query_texts(ids: pd.Series, topics: Iterable[tuple[str, str]], path: Path) -
     """Looks up the `ids`, which are indexed by row number, among the (id, text) `topics` that `path` holds."""
     texts = topic_texts(topics, path)
     if len(unknown := ids[~ids.isin(texts)]):
-        raise UserError(f"{path} lacks the id {unknown.iloc[0]!r} of the rating in row {unknown.index[0]}. Add it.")
+        raise UserError(f"{path} lacks the id {unknown.iloc[0]!r} that is used in row {unknown.index[0]}. Add it.")
     return ids.map(texts)

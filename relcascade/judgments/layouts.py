@@ -12,6 +12,7 @@ from relcascade.errors import UserError
 from relcascade.formats import opensearch, quepid, trec
 from relcascade.formats.origin import OUR_MODEL
 from relcascade.formats.reading import parse_json, possible_columns, read_columns, read_text
+from relcascade.formats.sheets import KEY, read_tasks
 from relcascade.judgments import sheets
 from relcascade.names import fold, suggestion
 from relcascade.scale import Scale, comparable
@@ -66,7 +67,7 @@ def read_cells(file: RatingFile, settings: Settings) -> Cells:
             names_its_columns = file.columns or file.layout or fold(settings.labels.columns.product_id) in top
             if sheets.is_sheet(top):
                 fix = "It looks like a sheet of `relcascade export`: restore that column."
-                rows = read_columns(path, [sheets.KEY, "title", "grade", "rater"], fix, file.encoding)
+                rows = read_columns(path, [KEY, "title", "grade", "rater"], fix, file.encoding)
                 cells = Cells(rows, by_name=True)
             elif top >= _QUEPID_CASE and not names_its_columns:
                 cells = Cells(quepid.read_csv(path, file.encoding), their_scale={})
@@ -81,7 +82,7 @@ def _from_json(file: RatingFile, settings: Settings) -> Cells:
     try:
         document = parse_json(read_text(file.path, file.encoding))
         if isinstance(document, list):
-            return Cells(sheets.read_tasks(document), by_name=True)
+            return Cells(read_tasks(document), by_name=True)
         if "query_doc_pairs" in document:
             return Cells(quepid.read_book(document, settings.template.fields), their_scale=quepid.book_scale(document))
         return Cells(opensearch.read_ratings(document), their_scale={})

@@ -12,9 +12,10 @@ from relcascade.config.settings import Settings
 from relcascade.errors import UserError
 from relcascade.formats.opensearch import LIST
 from relcascade.formats.origin import human_ratings
+from relcascade.formats.sheets import KEY, UPDATED_AT
 from relcascade.judgments.layouts import RatingFile, read_cells
 from relcascade.judgments.scales import our_ratings
-from relcascade.judgments.sheets import KEY, UPDATED_AT, RatingPurpose, unpack_keys
+from relcascade.judgments.sheets import RatingPurpose, unpack_keys
 from relcascade.models.text import MAX_QUERY_CHARACTERS, clean_text, normalize_locale, normalize_query, query_rejections
 
 _ROWS_SHOWN = 5

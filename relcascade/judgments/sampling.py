@@ -48,11 +48,11 @@ def export_audit(period: Period, queries: int, seed: int, path: Path) -> None:
         raise UserError(f"An audit needs days without a gap, and these are {period}. Narrow --from and --to.")
     purpose = sheets.RatingPurpose("audit", period.days[0], period.days[-1])
     rows = audit_sample(period.read(PAIRS), queries, f"audit {period} {seed}")
-    sheets.write_sheet(require_rows(stream_rows(rows), period), purpose, period.warehouse.settings.scale, path)
+    sheets.write_sheet(require_rows(stream_rows(rows), period), purpose, period.settings.scale, path)
 
 
 def export_review(period: Period, pairs: int, below: float, path: Path) -> None:
-    settings, key = period.warehouse.settings, ["day", *PAIR]
+    settings, key = period.settings, ["day", *PAIR]
     traffic = period.read(RESULTS).groupBy(key).agg(F.sum("impressions").alias("impressions"))
     labelled = period.read(LABELS).join(period.read(PAIRS).select(*key, "product_text"), key).join(traffic, key)
     rows = review_sample(labelled, HumanLabels(period.warehouse).overrides(settings.template), pairs, below)

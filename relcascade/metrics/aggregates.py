@@ -1,24 +1,9 @@
-"""Spark expressions that several metrics and analyses share, and confidence intervals for means over queries."""
+"""Spark expressions that several metrics and analyses share."""
 
-import math
 from collections.abc import Sequence
-from typing import TypedDict
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from scipy.special import stdtrit
-
-from relcascade.cascade.figures import Figures
-from relcascade.terminal import number
-
-
-class Estimate(TypedDict):
-    """A mean over queries, with its 95% interval. The ends are None for fewer than two queries."""
-
-    queries: int
-    mean: float | None
-    low: float | None
-    high: float | None
 
 
 def in_each_slice(rows: DataFrame) -> DataFrame:
@@ -51,19 +36,8 @@ def exact_sum(value: Column) -> Column:
 
 
 def moments(value: Column) -> Column:
-    """Aggregates one value for each query into the four arguments of `estimate`."""
+    """Aggregates one value for each query into the four arguments of `intervals.estimate`."""
     return F.struct(F.count(value), F.avg(value), F.var_samp(value), F.max(F.abs(value)))
-
-
-def estimate(queries: int, mean: float | None, variance: float | None, largest: float | None) -> Estimate:
-    """Returns the mean with a t interval, widened as if one more query were as extreme as the largest seen.
-
-    Most queries tie and a few differ a lot, and on such values the plain interval is slightly too narrow.
-    """
-    if mean is None or variance is None or largest is None:
-        return Estimate(queries=queries, mean=mean, low=None, high=None)
-    spread = float(stdtrit(queries - 1, 0.975)) * math.sqrt((variance + largest**2 / queries) / queries)
-    return Estimate(queries=queries, mean=mean, low=mean - spread, high=mean + spread)
 
 
 def total(values: Column) -> Column:
@@ -79,7 +53,3 @@ def dot(values: Column, weights: Sequence[float]) -> Column:
 def one_hot(grade: Column, grades: int) -> Column:
     """Returns probabilities that put all their weight on one grade."""
     return F.array(*((grade == each).cast("float") for each in range(grades)))
-
-
-def format_interval(estimate: Figures, format: str = "+.4f") -> str:
-    return "{} ({} to {})".format(*(number(estimate[end], format) for end in ("mean", "low", "high")))

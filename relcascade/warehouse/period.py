@@ -1,35 +1,38 @@
 """A range of published days, in which each day is read from its live run."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import date, timedelta
-from itertools import groupby
+from functools import cached_property, reduce
+from itertools import pairwise
 from typing import Any
 
-from pyspark.sql import DataFrame, Window
+import pyarrow as pa
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from relcascade.config.running import Metrics
 from relcascade.errors import UserError
+from relcascade.tables.arrow import arrow_schema
 from relcascade.tables.published import DAILY_NDCG, LABELS, PUBLISHED, PUBLISHED_DAYS
 from relcascade.tables.table import PAIR, RATED_PAIR, Table
-from relcascade.tables.working import PAIRS, RESULTS
-from relcascade.warehouse.frames import Rows, collect_dicts
+from relcascade.tables.working import RESULTS
+from relcascade.terminal import day_spans
+from relcascade.warehouse.frames import Rows
+from relcascade.warehouse.reader import Reader, SparkTable, Where
 from relcascade.warehouse.store import Warehouse
 
 _DEFAULT_DAYS = 14
 
 
-def _spans(days: list[date]) -> str:
-    runs = [[day for _, day in run] for _, run in groupby(enumerate(days), lambda each: each[1].toordinal() - each[0])]
-    return ", ".join(f"{run[0]} to {run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
-
-
-def published_metrics(warehouse: Warehouse, day: Mapping[str, Any]) -> Metrics:
+def published_metrics(warehouse: Warehouse | Reader, day: Mapping[str, Any]) -> Metrics:
     """Returns the metric settings that a day was published with. Format 1 stored none, so it uses today's."""
     return Metrics.model_validate_json(day["metrics"]) if day["metrics"] else warehouse.settings.metrics
 
 
-def measurement_change(warehouse: Warehouse, before: Mapping[str, Any], after: Mapping[str, Any]) -> str | None:
+def measurement_change(
+    warehouse: Warehouse | Reader, before: Mapping[str, Any], after: Mapping[str, Any]
+) -> str | None:
     """Says why the NDCG of two rows of `published_days` can't be compared, or returns None if it can."""
     old, new = (published_metrics(warehouse, day).gain for day in (before, after))
     if before["release"] != after["release"]:
@@ -42,31 +45,44 @@ def measurement_change(warehouse: Warehouse, before: Mapping[str, Any], after: M
     return None
 
 
+def _reader(source: Warehouse | Reader) -> Reader:
+    return source if isinstance(source, Reader) else Reader(source.settings, lambda: source)
+
+
 class Period:
-    def __init__(self, warehouse: Warehouse, published: Rows) -> None:
-        self.warehouse, self.published = warehouse, published
+    """`scan`, `arrow` and `rows` usually need no Spark. `read` gives a Spark frame, and starts Spark if need be."""
+
+    def __init__(self, source: Warehouse | Reader, published: Rows) -> None:
+        self.reader, self.settings, self.published = _reader(source), source.settings, published
         self.days: list[date] = [row["day"] for row in published]
-        self._frames: dict[Table, DataFrame] = {}
+        self._versions: dict[Table, dict[int, Where]] = {}
+
+    @property
+    def warehouse(self) -> Warehouse:
+        return self.reader.warehouse
 
     @classmethod
-    def between(cls, warehouse: Warehouse, first: date | None, last: date | None, days: int | None = None) -> "Period":
+    def between(
+        cls, source: Warehouse | Reader, first: date | None, last: date | None, days: int | None = None
+    ) -> "Period":
         """Includes both ends. By default the period is the 14 `days` up to the latest published one."""
-        published = sorted(collect_dicts(warehouse.read(PUBLISHED_DAYS)), key=lambda row: row["day"])
+        reader = _reader(source)
+        published = sorted(reader.rows(PUBLISHED_DAYS), key=lambda row: row["day"])
         if not published:
             raise UserError("No day is published yet. Run `relcascade run --day YYYY-MM-DD`.")
         last = last or published[-1]["day"]
         first = first or last - timedelta(days=(days or _DEFAULT_DAYS) - 1)
         if chosen := [row for row in published if first <= row["day"] <= last]:
-            return cls(warehouse, chosen)
-        raise UserError(f"No day from {first} to {last} is published. These are: {cls(warehouse, published)}.")
+            return cls(reader, chosen)
+        raise UserError(f"No day from {first} to {last} is published. These are: {cls(reader, published)}.")
 
     def __str__(self) -> str:
-        return _spans(self.days)
+        return day_spans(self.days)
 
     def only(self, *days: date) -> "Period":
         if missing := [day for day in days if day not in self.days]:
             raise UserError(f"{missing[0]} is not published. Of the days asked for, these are: {self}.")
-        return Period(self.warehouse, [row for row in self.published if row["day"] in days])
+        return Period(self.reader, [row for row in self.published if row["day"] in days])
 
     def release(self) -> str:
         """Returns the release that labelled all the days. Raises if releases or gains differ, as figures then don't
@@ -76,89 +92,82 @@ class Period:
             days = {name: [row["day"] for row in self.published if row["release"] == name] for name in releases}
             raise UserError(
                 "These days were labelled by different releases, so their figures can't be compared: "
-                + "; ".join(f"{name} on {_spans(its_days)}" for name, its_days in days.items())
+                + "; ".join(f"{name} on {day_spans(its_days)}" for name, its_days in days.items())
                 + ". Narrow --from and --to, or label them again with `relcascade backfill`."
             )
         for name in ("gain", "relevant_grade"):
-            if len({getattr(published_metrics(self.warehouse, row), name) for row in self.published}) > 1:
+            if len({getattr(published_metrics(self.reader, row), name) for row in self.published}) > 1:
                 raise UserError(f"metrics.{name} changed within {self}. Narrow the days, or run `relcascade backfill`.")
         return next(iter(releases))
 
     @property
     def metrics(self) -> Metrics:
         """The metric settings that the last day was published with."""
-        return published_metrics(self.warehouse, self.published[-1])
+        return published_metrics(self.reader, self.published[-1])
+
+    @property
+    def breaks(self) -> dict[date, str]:
+        """The days whose NDCG can't be compared with that of the day before, with the reason."""
+        pairs = pairwise(self.published)
+        return {new["day"]: why for old, new in pairs if (why := measurement_change(self.reader, old, new))}
+
+    def _live(self, table: Table) -> dict[int, Where]:
+        """The snapshots that hold the live rows, each with the days and runs to take from it.
+
+        If a newer run has replaced a day's rows but not finished publishing, they come from an earlier snapshot.
+        """
+        if table not in self._versions:
+            stored, found = self.reader.open(table), {}
+            wanted = {(row["day"], row["run_id"]) for row in self.published}
+            for age, snapshot in enumerate(stored.snapshots):
+                runs = stored.runs(snapshot, {day for day, _ in wanted}) if table in PUBLISHED else wanted
+                if here := wanted & runs:
+                    found[snapshot] = {"day": {day for day, _ in here}, "run_id": {run for _, run in here}}
+                # A day that has no rows at all in the current snapshot was published without any.
+                wanted = {(day, run) for day, run in wanted - here if age or day in dict(runs)}
+                if not wanted:
+                    break
+            self._versions[table] = found
+        return self._versions[table]
+
+    def scan(self, table: Table, columns: Sequence[str] = (), **where: Collection[Any]) -> Iterator[pa.Table]:
+        """Yields the live rows a batch at a time. `where` gives the values that a column may have."""
+        for snapshot, live in self._live(table).items():
+            yield from self.reader.scan(table, columns, {**where, **live}, snapshot)
+
+    def arrow(self, table: Table, columns: Sequence[str] = (), **where: Collection[Any]) -> pa.Table:
+        return pa.concat_tables([arrow_schema(table, columns).empty_table(), *self.scan(table, columns, **where)])
+
+    def rows(self, table: Table, columns: Sequence[str] = (), **where: Collection[Any]) -> Rows:
+        return self.arrow(table, columns, **where).to_pylist()
+
+    def size(self, table: Table) -> int:
+        """The number of live rows, counting any that were deleted without rewriting their file."""
+        return sum(self.reader.open(table).size(snapshot, live) for snapshot, live in self._live(table).items())
 
     def read(self, table: Table) -> DataFrame:
-        if table not in self._frames:
-            self._frames[table] = self._live_rows(table)
-        return self._frames[table]
+        frames = [SparkTable(self.warehouse, table).frame(*version) for version in self._live(table).items()]
+        return reduce(DataFrame.union, frames) if frames else self.warehouse.rows(table, [])
 
-    def _live_rows(self, table: Table) -> DataFrame:
-        """If a newer run has replaced a day's rows but not finished publishing, this reads the rows as they were
-        before."""
-        is_live = F.col("run_id").isin([row["run_id"] for row in self.published])
-        rows = self.warehouse.read_frozen(table).where(F.col("day").isin(self.days))
-        live = rows.where(is_live)
-        if table in PUBLISHED:
-            replaced = {day for (day,) in rows.where(~is_live).select("day").distinct().collect()}
-            for row in [row for row in self.published if row["day"] in replaced]:
-                live = live.union(self.warehouse.read_replaced(table, day=row["day"], run_id=row["run_id"]))
-        return live
+    @cached_property
+    def totals(self) -> Rows:
+        """The rows of `daily_ndcg` that cover all of a ranker's queries."""
+        return self.rows(DAILY_NDCG, slice=["all"])
 
-    def graded_results(self, results: DataFrame | None = None) -> DataFrame:
-        """All of the period's results or the given ones, with each one's label and product text where it has them."""
+    def graded_results(self) -> DataFrame:
+        """The period's results, with each one's label where it has one."""
         key = ["day", *PAIR]
-        labels = self.read(LABELS).select(*key, "grade", "confidence", "probabilities", "decided_by")
-        texts = self.read(PAIRS).select(*key, "product_text")
-        return (results or self.read(RESULTS)).join(labels, key, "left").join(texts, key, "left")
-
-    def typical_lists(self) -> DataFrame:
-        """The rows of `results` in one list for each day, ranker and query: the one that most searches showed.
-
-        Where the log does not tell searches apart, it is the most shown product at each place. `share` is the part of
-        all the query's searches that showed the product at that place.
-        """
-        query = ["day", "ranker", "locale", "normalized_query"]
-        whole, place = Window.partitionBy(query), Window.partitionBy(*query, "position")
-        is_empty = F.col("position").isNull()
-        rows = self.read(RESULTS).withColumns(
-            {
-                "at_place": F.sum("impressions").over(place),
-                "of_product": F.sum("impressions").over(Window.partitionBy(*query, "position", "product_id")),
-                "of_list": F.max(F.when(~is_empty, F.col("impressions"))).over(Window.partitionBy(*query, "list_id")),
-            }
-        )
-        found, empty = (
-            F.max(F.when(kind, F.col("at_place")).otherwise(0)).over(whole) for kind in (~is_empty, is_empty)
-        )
-        commonest = F.max(F.struct("of_list", "list_id")).over(whole)["list_id"]
-        rows = rows.withColumns({"commonest": commonest, "share": F.try_divide("of_product", found + empty)})
-        rows = rows.where("position IS NOT NULL AND list_id <=> commonest")
-        rank = F.row_number().over(place.orderBy(F.desc("impressions"), "product_id"))
-        return rows.withColumn("rank", rank).where("rank = 1").select(*RESULTS.types, "share")
-
-    def top_results(self, lists: Rows, count: int) -> list[Rows]:
-        """The start of a few `typical_lists`, each named by `day`, `ranker`, `locale` and `normalized_query`."""
-        key = ("day", "ranker", "locale", "normalized_query")
-        wanted = (F.col("position") <= count) & F.col("normalized_query").isin([each[key[-1]] for each in lists])
-        columns = ("position", "share", "product_id", "product_text", "grade", "confidence", "decided_by")
-        results = self.typical_lists().where(F.col("day").isin([each["day"] for each in lists])).where(wanted)
-        rows = collect_dicts(self.graded_results(results).select(*key, *columns).orderBy("position"))
-        return [
-            [{name: row[name] for name in columns} for row in rows if all(row[name] == each[name] for name in key)]
-            for each in lists
-        ]
+        return self.read(RESULTS).join(self.read(LABELS).select(*key, "grade", "probabilities"), key, "left")
 
     def require_rankers(self, *names: str) -> None:
-        known = sorted(name for (name,) in self.read(DAILY_NDCG).select("ranker").distinct().collect())
+        known = sorted({row["ranker"] for row in self.totals})
         if unknown := [name for name in names if name not in known]:
             raise UserError(f"There is no ranker '{unknown[0]}' on {self}. The rankers are: {', '.join(known)}.")
 
     def cut_off(self, k: int | None) -> int:
         """Returns `k`, or else the first of the settings. Raises unless every day was published with it."""
         k = k or self.metrics.k[0]
-        days = self.read(DAILY_NDCG).groupBy("k").agg(F.count_distinct("day")).collect()
+        days = Counter(each for each, _ in {(row["k"], row["day"]) for row in self.totals}).items()
         if k not in (known := sorted(each for each, count in days if count == len(self.days))):
             raise UserError(
                 f"NDCG@{k} is not published for all of {self}. Give --k one of {known}, "

@@ -5,7 +5,7 @@ from scipy.stats import spearmanr
 
 from relcascade.analysis.feature_blending import blend_feature
 from relcascade.analysis.features import blended_lists, feature_report
-from relcascade.metrics.aggregates import estimate
+from relcascade.metrics.intervals import estimate
 from tests.metrics.days import frame_of, searched
 
 

@@ -12,19 +12,22 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import relcascade
 from relcascade.analysis import export
-from relcascade.analysis.compare import compare, describe_comparison
+from relcascade.analysis.comparison.published import compare_published
 from relcascade.analysis.features import describe_features, judge_features
 from relcascade.analysis.guardrail import describe_guardrail, guardrail
+from relcascade.analysis.query_set import draw_queries
 from relcascade.analysis.report.figures import write_report
 from relcascade.config.data import Source
 from relcascade.config.running import Metrics
 from relcascade.daily.pipeline import run_day
 from relcascade.errors import UserError
+from relcascade.formats.sheets import KEY, read_sheet
 from relcascade.judgments.agreement import rater_agreement
 from relcascade.judgments.imports import undo_import
 from relcascade.judgments.sampling import export_audit, export_review
-from relcascade.judgments.sheets import KEY, RatingPurpose
+from relcascade.judgments.sheets import RatingPurpose
 from relcascade.sources.trec_run import read_trec_run
 from relcascade.tables import published
 from relcascade.tables.history import HUMAN_LABELS, QUALITY_CHECKS
@@ -73,15 +76,50 @@ def period(shop):
 def test_compare_pairs_rankers_and_dates(shop, period):
     rows = shop.table(published.QUERY_NDCG, k=3).pivot(index=["query", "day"], columns="ranker", values="ndcg")
     expected = (rows[RANKERS[1]] - rows[RANKERS[0]]).groupby("query").mean().dropna()
-    found = compare(period, RANKERS, None, 2)
+    found = (comparison := compare_published(period, RANKERS, None, 2)).figures
     assert (found["difference"]["queries"], found["losses"]) == (len(expected), (expected < -1e-9).sum())
     assert found["difference"]["mean"] == pytest.approx(expected.mean())
     assert found["worst_losses"][0]["difference"] == pytest.approx(expected.min())
-    assert SCRIPT in describe_comparison(found)
-    found = compare(period, ("plain", "plain"), 10, 1)
+    assert SCRIPT in str(comparison)
+    found = (comparison := compare_published(period, ("plain", "plain"), 10, 1)).figures
     days = shop.table(published.DAILY_NDCG, k=10, ranker="plain", slice="all").set_index("day")["weighted_ndcg"]
     assert found["day_change"]["change"] == pytest.approx(days[SECOND] - days[FIRST])
-    assert "mix of traffic" in describe_comparison(found)
+    assert "mix of traffic" in str(comparison)
+
+
+def test_a_days_log_gives_the_published_figures_without_spark(shop, period):
+    rows = pd.read_parquet(shop.folder / "log.parquet").query("day == @SECOND")
+    cascade = relcascade.Cascade.load(shop.folder / "releases", cache=False)
+    options = {"products": shop.folder / "products.parquet", "columns": {"impressions": "views"}, "k": 3}
+    ours = relcascade.measure(rows, cascade, **options).set_index(["ranker", "query"]).sort_index()
+    for table in (published.QUERY_NDCG, published.ROOT_CAUSES):
+        theirs = shop.table(table, day=SECOND, k=3).set_index(["ranker", "query"]).sort_index()
+        shared = ours.columns.intersection(theirs.columns)
+        pd.testing.assert_frame_equal(ours[shared], theirs[shared], atol=1e-5)
+    from_files = relcascade.compare(*(rows[rows["ranker"] == name] for name in RANKERS), cascade, **options).figures
+    from_days = compare_published(period.only(SECOND), RANKERS, 3, 5).figures
+    assert list(from_files) == list(from_days)
+    figures = (pd.json_normalize(each).select_dtypes("number") for each in (from_files, from_days))
+    pd.testing.assert_frame_equal(*figures, atol=1e-5)
+
+
+@pytest.mark.parametrize("rankers", [RANKERS, ("plain", "plain")], ids=["two rankers", "two dates"])
+def test_a_sheet_of_published_days_graded_as_the_model_did_gives_the_models_difference(shop, period, rankers):
+    comparison = compare_published(period, rankers, 3, 0)
+    labels = shop.table(published.LABELS)[["query", "product_id", "grade"]].drop_duplicates()
+    sheet = comparison.sheet(10_000).drop(columns="grade").merge(labels)
+    corrected = compare_published(period, rankers, 3, 0, read_sheet(sheet, None)).figures["corrected_difference"]
+    plain = comparison.figures["difference"]
+    assert corrected["mean"] * corrected["queries"] == pytest.approx(plain["mean"] * plain["queries"])
+
+
+def test_a_query_set_stands_for_all_the_traffic(shop, period):
+    traffic = shop.table(published.QUERY_NDCG, k=3).groupby("query")["impressions"].sum()
+    assert draw_queries(period, 1000, 0).set_index("query")["impressions"].to_dict() == traffic.to_dict()
+    draws = [draw_queries(period, 20, seed) for seed in range(20)]
+    assert {len(draw) for draw in draws} == {20}
+    assert np.mean([draw["impressions"].sum() for draw in draws]) == pytest.approx(traffic.sum(), rel=0.1)
+    assert np.mean([draw["searches"].mean() for draw in draws]) > traffic.mean()
 
 
 def test_guardrail_and_features_read_the_days(period):
@@ -98,9 +136,9 @@ def test_guardrail_and_features_read_the_days(period):
 def test_what_is_unknown_gets_a_list_of_what_exists(shop, period):
     mixed = Period(shop.warehouse, [period.published[0], period.published[1] | {"release": "other"}])
     for ask, message in {
-        lambda: compare(period, ("plain", "plan"), None, 1): r"no ranker 'plan'.* are: \$b.*, plain",
-        lambda: compare(period, RANKERS, 5, 1): r"one of \[3, 10\]",
-        lambda: compare(mixed, RANKERS, None, 1): "different releases.*; other on 2026-01-02",
+        lambda: compare_published(period, ("plain", "plan"), None, 1): r"no ranker 'plan'.* are: \$b.*, plain",
+        lambda: compare_published(period, RANKERS, 5, 1): r"one of \[3, 10\]",
+        lambda: compare_published(mixed, RANKERS, None, 1): "different releases.*; other on 2026-01-02",
         lambda: judge_features(period, ["price"], None): "no feature 'price'. They have: score",
         lambda: guardrail(period.only(FIRST), "score", 0.1): "only 2026-01-01",
         lambda: Period.between(shop.warehouse, SECOND, FIRST): "These are: 2026-01-01 to 2026-01-02",
@@ -123,6 +161,7 @@ def test_exports_feed_ir_measures_and_lightgbm(shop, period, tmp_path):
     theirs = {topics[each.query_id]: each.value for each in ir_measures.iter_calc([measure], qrels, run)}
     ours = shop.table(published.QUERY_NDCG, day=SECOND, ranker="plain", k=3).fillna(0)
     assert len(qrels) == len(QUERIES) * len(TITLES)
+    assert dict(draw_queries(period, 1000, 0)[["query_id", "query"]].to_numpy()) == topics
     np.testing.assert_allclose(ours["query"].map(theirs), ours["ndcg"])
     back = read_trec_run(shop.warehouse.spark, Source(path=str(tmp_path / "a.run"), options={"day": "2026-01-02"}))
     shown = {row[1:5] for row in shop.log if row[:2] == (SECOND, "plain")}
@@ -182,6 +221,11 @@ def test_an_audit_comes_back_from_a_spreadsheet_and_corrects_its_own_day_only(sh
     assert days["corrected_low"][FIRST] < days["corrected_ndcg"][FIRST] < days["corrected_high"][FIRST]
     audited = set(shop.table(HUMAN_LABELS)["query"])
     assert set(shop.table(published.TRAINING_DATA)["query"]) == set(QUERIES) - audited
+    period = Period.between(shop.warehouse, None, None)  # A period keeps the snapshots that it first read.
+    found = compare_published(period, RANKERS, 3, 0).figures
+    human = shop.table(published.DAILY_NDCG, slice="all", k=3, day=FIRST).set_index("ranker")["human_ndcg"]
+    assert found["audit"] == {"queries": 39, "needed": 30, "days": str(FIRST)}
+    assert found["corrected_difference"]["mean"] == pytest.approx(human[RANKERS[1]] - human[RANKERS[0]], abs=0.02)
     (found,) = rater_agreement(period)
     assert (found["pairs_rated_twice"], found["between_raters"]) == (6, pytest.approx(1 / 6))
     groups = guardrail(period, "score", 0.9)["groups"]
@@ -301,3 +345,4 @@ def test_a_day_that_a_dead_run_has_half_replaced_is_read_as_it_was(shop, period)
     assert shop.table(published.LABELS, day=SECOND)["release"].tolist() == ["other"]
     # A period keeps the snapshot that it first read, so only a new one meets the dead run's rows.
     assert sorted(Period.between(shop.warehouse, None, None).read(published.LABELS).collect()) == before
+    assert Period.between(shop.warehouse, None, None).arrow(published.LABELS).num_rows == len(before)

@@ -24,7 +24,9 @@ PAIRS = colour_examples(40).rename(columns={"product_text": "title"})[["query", 
 @pytest.fixture(scope="module")
 def release(models, tmp_path_factory):
     folder = tmp_path_factory.mktemp("label")
-    return folder / "releases" / add_release(make_settings(folder), models).name
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RELCASCADE_CACHE", str(folder / "cache"))
+        yield folder / "releases" / add_release(make_settings(folder), models).name
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +47,7 @@ def test_rows_keep_their_order_index_and_columns(cascade):
 
 @pytest.mark.parametrize(("room", "loads"), [(3, 3), (1, 6)])
 def test_models_stay_loaded_between_calls_if_they_fit(release, cascade, monkeypatch, room, loads):
-    expected, fresh, loaded = cascade.label(PAIRS), relcascade.Cascade.load(release), []
+    expected, fresh, loaded = cascade.label(PAIRS), relcascade.Cascade.load(release, cache=False), []
     load = AutoModelForSequenceClassification.from_pretrained
 
     def load_if_it_fits(folder, **options):
@@ -127,6 +129,18 @@ def test_other_columns_keep_their_types_and_formulas_stay_text(release, tmp_path
     assert (tmp_path / "out.csv").read_text().splitlines()[1].startswith(f"'=sofa,red,{2**60 + 1},[1],")
 
 
+def test_probabilities_are_written_as_lists_and_agree_with_the_confidence(release, tmp_path):
+    pd.concat([PAIRS, PAIRS[:1].assign(title="")]).to_csv(tmp_path / "in.csv", index=False)
+    for name in ("out.jsonl", "out.parquet"):
+        label(tmp_path / "in.csv", tmp_path / name, str(release), probabilities=True)
+    for *rows, rejected in (
+        map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines()),
+        pq.read_table(tmp_path / "out.parquet").to_pylist(),
+    ):
+        assert [row["probabilities"][row["grade"]] for row in rows] == pytest.approx([r["confidence"] for r in rows])
+        assert rejected["probabilities"] is None
+
+
 def test_odd_json_fields_reach_parquet(release, tmp_path):
     lines = [
         r'{"query": 3.10, "title": "red \ud83d", "tags": {}, "id": 1, "Grade": 0.5}',
@@ -150,7 +164,7 @@ def test_a_bad_output_is_refused_before_any_work(tmp_path, output, message):
 def test_the_command_shows_progress_and_needs_neither_java_nor_a_project(release, tmp_path):
     PAIRS.to_csv(tmp_path / "in.csv", index=False)
     command = [Path(sys.executable).with_name("relcascade"), "label", "in.csv", "--output", "out.csv"]
-    environment = os.environ | {"JAVA_HOME": str(tmp_path)}
+    environment = os.environ | {"JAVA_HOME": str(tmp_path), "RELCASCADE_CACHE": str(tmp_path)}
     done = subprocess.run(
         [*command, "--release", release], cwd=tmp_path, env=environment, capture_output=True, text=True
     )

@@ -5,7 +5,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from relcascade.analysis.compare import describe_change
+from relcascade.analysis.comparison.wording import describe_change
 from relcascade.analysis.report import charts
 from relcascade.scale import Scale
 from relcascade.tables.published import CAUSES

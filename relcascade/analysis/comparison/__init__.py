@@ -1,0 +1,1 @@
+"""Compares two rankers, whether their lists come from published days, files or DataFrames."""

@@ -1,0 +1,145 @@
+"""A comparison's verdict and figures."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from relcascade.analysis.comparison.audit import Candidates, imported_audit, sheet_audit
+from relcascade.analysis.comparison.pairing import TIE, pair_sides
+from relcascade.analysis.comparison.sheet import blank_sheet, sheet_grades
+from relcascade.analysis.comparison.sides import OTHER_METRICS, SIDES, Sides
+from relcascade.analysis.comparison.wording import describe_comparison
+from relcascade.analysis.queries import query_ids
+from relcascade.errors import UserError
+from relcascade.formats.ranked import Source
+from relcascade.metrics.intervals import Estimate, corrected_mean, mean_of
+from relcascade.metrics.lists import QUERY
+from relcascade.terminal import day_spans
+
+_PLACES_SHOWN = 4
+
+
+class Comparison:
+    """The second side measured against the first. Printing it gives the text of `relcascade compare`.
+
+    `figures` holds what `relcascade compare --json` prints.
+    """
+
+    def __init__(self, sides: Sides, losses: int, audit: Source | None = None) -> None:
+        grades = None if audit is None else sheet_grades(sides, audit)
+        pairing = pair_sides(sides, losses)
+        if pairing is None or not pairing.totals["difference"]["count"]:
+            raise UserError(
+                f"'{sides.names[0]}' and '{sides.names[1]}' have no query in common with a result above the lowest "
+                "grade, so NDCG can't compare them. Check their queries and titles, or compare more of them."
+            )
+        self._sides, self._pairing = sides, pairing
+        differences = pairing.days.groupby("query_id")["difference"].mean()
+        difference, sums, counts = mean_of(differences), pairing.totals.loc["sum"], pairing.totals.loc["count"]
+        human = imported_audit(pairing) if grades is None else sheet_audit(sides, pairing, grades)
+        corrected = corrected_mean(human.rows) if human.queries >= human.needed else None
+        audited_days = sides.days if grades is not None else [sides.days[day] for day in sorted(set(human.rows["day"]))]
+        means = sums / counts
+        self.figures: dict[str, Any] = _without_nan(
+            {
+                "sides": list(sides.names),
+                "days": day_spans(sides.days) or None,
+                "release": sides.release,
+                "k": sides.k,
+                "grade_names": sides.scale.names,
+                **{side: means[side] for side in SIDES},
+                "difference": difference,
+                "corrected_difference": corrected,
+                "audit": {"queries": human.queries, "needed": human.needed, "days": day_spans(audited_days) or None}
+                if human.queries or grades is not None
+                else None,
+                "winner": self._winner(corrected or difference),
+                "model_winner": self._winner(difference),
+                "wins": int((differences > TIE).sum()),
+                "losses": int((differences < -TIE).sum()),
+                "ties": int((differences.abs() <= TIE).sum()),
+                "weighted_ndcg": {s: sums[f"weighted_{s}"] / (sums[f"weight_{s}"] or float("nan")) for s in SIDES},
+                **{name: {side: means[f"{name}_{side}"] for side in SIDES} for name in OTHER_METRICS},
+                **{f"only_{side}": _unmatched(pairing.totals, side) for side in SIDES},
+                "overlap": self._overlap(),
+                "day_change": None,
+                "worst_losses": [self._loss(*each) for each in pairing.worst.to_dict("index").items()],
+            }
+        )
+
+    def __repr__(self) -> str:
+        return describe_comparison(self.figures)
+
+    @property
+    def is_worse(self) -> bool:
+        """Whether the second side is shown to be worse. If there is a corrected interval, that one decides."""
+        return self.figures["winner"] == self._sides.names[0]
+
+    @property
+    def queries(self) -> pd.DataFrame:
+        """One row for each query, from the worst loss to the best win. `first` and `second` are the sides' NDCG."""
+        columns = [*SIDES, "difference", *(f"{name}_{side}" for name in OTHER_METRICS for side in SIDES)]
+        rows = self._pairing.sample.sort_values(["difference", *QUERY], ignore_index=True)
+        return rows[["query", "locale", *columns]].astype({"query": object, "locale": object})
+
+    def sheet(self, pairs: int = 1000, seed: int = 0) -> pd.DataFrame:
+        """About this many pairs for people to grade. With its column `grade` filled in, it serves as the `audit`."""
+        candidates = Candidates.of(self._sides, self._pairing)
+        if candidates.deviation.empty:
+            raise UserError(f"The two sides show the same top {self._sides.k}, so people have nothing to settle.")
+        return blank_sheet(self._sides, candidates.draw(pairs, seed))
+
+    def _winner(self, difference: Estimate) -> str | None:
+        first, second = self._sides.names
+        return second if (difference["low"] or 0) > 0 else first if (difference["high"] or 0) < 0 else None
+
+    def _overlap(self) -> dict[str, Any]:
+        """How alike the commonest lists are, on the sampled queries of the latest day that the sides have in common."""
+        sides, days, sample = self._sides, self._pairing.days, self._pairing.sample
+        last = int(days["day"].max())
+        sample = sample[sample.index.isin(days.loc[days["day"] == last, "query_id"])]
+        graded = {day: sides.graded(day, frozenset(sample["normalized_query"])) for day in set(sides.days_of(last))}
+        tops = []
+        for day, ranker in zip(sides.days_of(last), sides.rankers, strict=True):
+            top = graded[day].typical(ranker, sides.k)
+            tops.append(pd.Series(top["product_id"].to_numpy()).groupby(query_ids(top)).agg(list).to_dict())
+        lists = [[top.get(query, []) for top in tops] for query in sample.index]
+        shared = [len({*a} & {*b}) / max(len({*a}), len({*b})) if a or b else 1 for a, b in lists]
+        same = pd.Series([a == b for a, b in lists], dtype=float)
+        return {"queries": len(lists), "shared_products": pd.Series(shared).mean(), "same_lists": same.mean()}
+
+    def _loss(self, query_id: int, row: Mapping[str, Any]) -> dict[str, Any]:
+        """A query's figures, and the results of its worst day at the places where the lists differ most in grade."""
+        sides, days = self._sides, self._sides.days_of(row["day"])
+        texts = frozenset(self._pairing.worst["normalized_query"])
+        lists = [
+            {each["position"]: each for each in sides.graded(day, texts).top_results(ranker, query_id, sides.k)}
+            for day, ranker in zip(days, sides.rankers, strict=True)
+        ]
+
+        def at(place: int, name: str) -> list[Any]:
+            return [each.get(place, {}).get(name) for each in lists]
+
+        differing = [place for place in range(1, sides.k + 1) if len(set(at(place, "product_id"))) > 1]
+        places = sorted(sorted(differing, key=lambda place: len(set(at(place, "grade"))) == 1)[:_PLACES_SHOWN])
+        return {
+            **{name: row[name] for name in (*QUERY, "query", *SIDES, "difference", "impressions")},
+            "days": [sides.days[day] if sides.days else None for day in days],
+            **{name: [row[f"{name}_{side}"] for side in SIDES] for name in OTHER_METRICS},
+            "results": [[each[place] for place in places if place in each] for each in lists],
+        }
+
+
+def _unmatched(totals: pd.DataFrame, side: str) -> dict[str, Any]:
+    alone, traffic = totals[f"unmatched_{side}"], totals[f"impressions_{side}"]["sum"]
+    return {"queries": int(alone["count"]), "impressions": alone["sum"], "traffic_share": alone["sum"] / (traffic or 1)}
+
+
+def _without_nan(value: Any) -> Any:
+    """JSON has no NaN, and no type for numpy's numbers."""
+    if isinstance(value, dict):
+        return {name: _without_nan(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_nan, value))
+    return (None if pd.isna(value) else float(value)) if isinstance(value, float) else value
