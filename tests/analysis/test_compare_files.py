@@ -229,7 +229,7 @@ def test_the_python_of_the_manual_runs(lists, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for rows, name in zip(lists, ("old.csv", "new.csv"), strict=True):
         rows.to_csv(name, index=False)
-    exec("\n".join(blocks(ROOT / "docs/how-to/python.md", "python")), names := {})
+    exec("\n".join(blocks(ROOT / "docs/how-to/grade-a-file.md", "python")), names := {})
     np.testing.assert_allclose(np.stack(names["labels"]["probabilities"]).sum(axis=1), 1, atol=1e-6)
     by_ranker = names["metrics"].groupby("ranker")["ndcg"].mean()
     assert names["comparison"].figures["difference"]["mean"] == pytest.approx(by_ranker["new"] - by_ranker["old"])

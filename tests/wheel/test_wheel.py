@@ -64,7 +64,8 @@ def test_from_a_wheel_the_tutorial_and_the_how_to_pages_run_as_written(from_whee
     for step in (step for page in walkthrough() for step in steps(page)):
         if moved := re.fullmatch(r"cd (\S+)", step.command):
             folder /= moved[1]
-            shutil.copy(ROOT / "examples/rate_sample.py", folder)  # The page on audits has the reader copy it.
+            for script in ROOT.glob("examples/*_sample.py"):  # The pages have the reader copy these.
+                shutil.copy(script, folder)
         else:
             from_wheel("bash", "-c", step.command, cwd=folder, exit_code=EXIT_USER_ERROR if step.fails else 0)
     assert (folder / "reports/2026-01-06.html").is_file()
