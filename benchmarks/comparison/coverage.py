@@ -82,7 +82,7 @@ def with_random_audit(queries: pd.DataFrame, pairs: int, rng: np.random.Generato
 
 def coverage(intervals: list[Estimate], truth: float) -> tuple[float, float]:
     """The share of the intervals that cover the truth, and their mean half-width."""
-    low, high = (np.array([each[end] for each in intervals], float) for end in ("low", "high"))  # type: ignore[literal-required]
+    low, high = (np.array([each[end] for each in intervals], float) for end in ("low", "high"))
     return float(np.mean((low <= truth) & (truth <= high))), float(np.mean(high - low) / 2)
 
 

@@ -79,9 +79,8 @@ def main() -> None:
         command = [RELCASCADE, "compare", "old.csv", "new.csv", "--release", release, "--json"]
         found = json.loads(timed("relcascade", command, work, arguments.runs))
         # ranx counts a query without any gain as 0, where relcascade leaves it out.
-        print(
-            f"  {len(pairs):,} pairs. The new ranker's NDCG@10 sums to {found['second'] * found['difference']['queries']:.4f}."
-        )
+        total = found["second"] * found["difference"]["queries"]
+        print(f"  {len(pairs):,} pairs. The new ranker's NDCG@10 sums to {total:.4f}.")
         if arguments.ranx:
             qrels = relcascade.Cascade.load(release).label(pairs).assign(iteration=0)
             columns = ["topic", "iteration", "product_id", "grade"]

@@ -66,7 +66,7 @@ def compare(
         raise BadParameter(f"To compare '{old}' with itself, give two different days as --from and --to.")
     with open_period(first, last) as period:
         days = period.only(first, last) if old == new and first and last else period
-        comparison = compare_published(days, (old, new), k, losses, audit and read_sheet(audit, encoding))
+        comparison = compare_published(days, (old, new), k, losses, read_sheet(audit, encoding) if audit else None)
         same_days = f" --from {days.days[0]} --to {days.days[-1]}"
         _finish(comparison, as_json, sheet, pairs, fail_if_worse, same_days)
 

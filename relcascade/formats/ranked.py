@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import pandas as pd
 
@@ -17,7 +17,7 @@ MAX_ROWS = 2_000_000
 _RESULT = ("query", "position", "product_id")
 _OPTIONAL = ("locale", "impressions", "ranker", "query_id")
 
-Given = pd.DataFrame | str | Path
+Given: TypeAlias = pd.DataFrame | str | Path
 
 
 class Source(NamedTuple):

@@ -117,7 +117,7 @@ class Period:
         If a newer run has replaced a day's rows but not finished publishing, they come from an earlier snapshot.
         """
         if table not in self._versions:
-            stored, found = self.reader.open(table), {}
+            stored, found = self.reader.open(table), dict[int, Where]()
             wanted = {(row["day"], row["run_id"]) for row in self.published}
             for age, snapshot in enumerate(stored.snapshots):
                 runs = stored.runs(snapshot, {day for day, _ in wanted}) if table in PUBLISHED else wanted

@@ -24,7 +24,7 @@ def blank_sheet(sides: Sides, drawn: pd.DataFrame) -> pd.DataFrame:
 
 def sheet_grades(sides: Sides, sheet: Source) -> pd.DataFrame:
     """One row for each graded pair. A named rater has one vote, their last, and the lower median counts."""
-    name, votes = sheet.name, []
+    name, votes = sheet.name, list[list[object]]()
     for number, text, rating, rater in sheet.rows.itertuples():
         if not rating:
             continue
