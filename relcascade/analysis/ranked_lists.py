@@ -33,13 +33,16 @@ def _set_aside(source: Source, reasons: pd.Series, outcome: str) -> None:
 
 
 def _numbers(source: Source, name: str, may_be_blank: pd.Series) -> pd.Series:
-    """A comma before one or two digits is a decimal comma. Before three, it could mean two things."""
+    """`1,234` could mean two numbers, and so could `1.234` unless another cell shows that points are decimal."""
     texts = source.rows[name]
     numbers = pd.to_numeric(texts.str.replace(r",(\d\d?)$", r".\1", regex=True), errors="coerce").astype(float)
+    grouped = texts.str.fullmatch(r"[1-9]\d{0,2}\.\d{3}")
+    if grouped.any() and not texts[~grouped].str.contains(".", regex=False).any():
+        numbers = numbers.mask(grouped)
     if (bad := ~numbers.between(0, _LARGEST_NUMBER) & ~(may_be_blank & (texts == ""))).any():
         raise UserError(
             f"Row {texts.index[bad][0]} of {source.name} has the {name} {texts[bad].iloc[0][:40]!r}. "
-            "Give a number from 0 up, without thousands separators."
+            "Give a number from 0 up, such as 1200 or 1.2, with nothing that could be a thousands separator."
         )
     return numbers
 

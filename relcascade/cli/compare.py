@@ -80,7 +80,11 @@ def _finish(
     if sheet:
         rows = comparison.sheet(pairs)
         write_entries(iter(rows.to_dict("records")), figures["grade_names"], sheet)
-        where = "in its column `grade`" if sheet.suffix.lower() == ".csv" else "in Label Studio"
+        where = (
+            "in its column `grade`"
+            if sheet.suffix.lower() == ".csv"
+            else "in Label Studio, export the tasks as JSON under the same name"
+        )
         next_step = (
             f"Wrote {sheet}, with {len(rows):,} pairs. From worst to best, the grades are: "
             f"{', '.join(figures['grade_names'])}.\nHave people grade them {where}, and then "

@@ -165,7 +165,11 @@ def read_text(path: Path, encoding: str | None) -> str:
         encodings = [codecs.lookup(encoding).name.removesuffix("-sig")] if encoding else _ENCODINGS
     except LookupError as error:
         raise UserError(f"There is no encoding '{encoding}'. Give a name such as latin-1 or shift_jis.") from error
-    reading = charset_normalizer.from_path(path, cp_isolation=encodings, threshold=1 if encoding else 0.2).best()
+    content = path.read_bytes()
+    if not encoding and b"\0" not in content:  # Detection may take a little Chinese in valid UTF-8 for Windows-1252.
+        with suppress(UnicodeDecodeError):
+            return content.decode("utf-8-sig")
+    reading = charset_normalizer.from_bytes(content, cp_isolation=encodings, threshold=1 if encoding else 0.2).best()
     if reading is None:
         raise UserError(
             f"{path} is not {encoding or 'UTF-8, UTF-16 or Windows-1252'} text. "

@@ -180,6 +180,7 @@ def test_bad_input_is_refused_with_its_cause(lists, tmp_path, monkeypatch):
     for message, (wrong, options) in {
         "new has no column 'position'. It has: query": (new.drop(columns="position"), {}),
         "Row 0 of new has the position '1,000'": (new.assign(position="1,000"), {}),
+        "the impressions '1.200'": (new.assign(impressions="1.200"), {}),
         "Most products of new have no title": (new.assign(product_id="x", title=""), {}),
         "mixes the rankers": (new.assign(ranker=new["position"]), {}),
         "Only some of the tables have locales": (new.assign(locale="de"), {}),
