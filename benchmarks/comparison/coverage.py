@@ -59,6 +59,7 @@ def query_figures(pairs: pd.DataFrame, order: str) -> pd.DataFrame:
     assert model
     assert human
     candidates = Candidates.of(sides, model)
+    assert candidates
     return model.days.set_index("query_id").assign(
         human=human.sample["difference"].fillna(0),
         deviation=candidates.deviation,

@@ -77,8 +77,7 @@ def _finish(
     from relcascade.formats.sheets import write_entries
 
     figures = comparison.figures
-    if sheet:
-        rows = comparison.sheet(pairs)
+    if sheet and len(rows := comparison.sheet(pairs)):
         write_entries(iter(rows.to_dict("records")), figures["grade_names"], sheet)
         where = (
             "in its column `grade`"
@@ -90,7 +89,11 @@ def _finish(
             f"{', '.join(figures['grade_names'])}.\nHave people grade them {where}, and then "
             f"compare again with `--audit {shlex.quote(str(sheet))}{days}`."
         )
-    elif figures["corrected_difference"] and figures["winner"]:
+    elif sheet:
+        next_step = (
+            f"The sides show the same top {figures['k']}, so people have nothing to settle. No sheet is written."
+        )
+    elif (figures["corrected_difference"] and figures["winner"]) or figures["overlap"]["same_lists"] == 1:
         next_step = "To keep these figures, compare again with `--json`."
     else:
         next_step = "To have people settle it, compare again with `--sheet settle.csv`."

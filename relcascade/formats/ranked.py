@@ -1,6 +1,7 @@
 """Reading a ranker's results, and the tables of queries and products that go with them, from a file or a DataFrame."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
@@ -13,6 +14,7 @@ from relcascade.formats.reading import possible_columns, read_table, text_of
 from relcascade.names import fold, suggestion
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl", ".ndjson", ".parquet")
+RUN_SUFFIXES = (".run", ".trec")
 MAX_ROWS = 2_000_000
 _RESULT = ("query", "position", "product_id")
 _OPTIONAL = ("locale", "impressions", "ranker", "query_id")
@@ -81,7 +83,9 @@ class Layout:
 
 
 def is_run(path: Path, encoding: str | None) -> bool:
-    """TREC runs have any name, so a `.txt` file is a run if its first line is that of a run."""
-    if path.suffix.lower() == ".txt":
+    """TREC runs have any name, so the first line decides where the ending does not."""
+    if (suffix := path.suffix.lower()) in (*TABLE_SUFFIXES, *RUN_SUFFIXES):
+        return suffix in RUN_SUFFIXES
+    with suppress(UserError):  # It is not text, and `read_table` says which kinds of file it takes.
         return trec.starts_as_run(path, encoding)
-    return path.suffix.lower() not in TABLE_SUFFIXES
+    return False

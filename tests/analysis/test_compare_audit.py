@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 
 from benchmarks.comparison.coverage import coverage, home_depot_pairs, lists_of, pairs_alone, query_figures, with_sheet
+from relcascade.analysis.comparison.audit import imported_audit
+from relcascade.analysis.comparison.pairing import Pairing
 from relcascade.analysis.comparison.result import Comparison
 from relcascade.analysis.comparison.sides import Sides
 from relcascade.config.running import Metrics
@@ -82,8 +84,25 @@ def test_a_sheet_that_does_not_fit_is_refused_with_its_cause(pairs):
             compared(pairs, wrong)
     with pytest.raises(UserError, match="was drawn to compare the lists"):
         compared(pairs, sheet, order="grade")
-    with pytest.raises(UserError, match="nothing to settle"):
-        compared(pairs, order="words").sheet()
+
+
+def test_equal_lists_need_no_sheet(pairs):
+    assert compared(pairs, order="words").sheet().empty
+
+
+def test_an_imported_audit_of_several_days_covers_peoples_difference_though_queries_recur():
+    rng, intervals = np.random.default_rng(0), []
+    for _ in range(200):
+        rows = pd.DataFrame({"query_id": np.arange(400).repeat(3), "day": [0, 1, 2] * 400})
+        predicted, error = (rng.normal(0.02, 0.1, 400).repeat(3) + rng.normal(0, 0.03, 1200) for _ in range(2))
+        audited = rows["query_id"].isin(rng.choice(400, 60, replace=False))
+        rows = rows.assign(predicted=predicted, human=np.where(audited, predicted + error, np.nan))
+        rows = rows[(rows["query_id"] < 100) | (rows["day"] == rows["query_id"] % 3)]
+        intervals.append(corrected_mean(imported_audit(Pairing(None, rows, None, None)).rows))
+    covered, half_width = coverage(intervals, 0.04)
+    print(covered, half_width)
+    assert covered >= 0.92  # Two standard errors under 95%.
+    assert half_width < 1.96 * 0.145 / 60**0.5  # The half-width of the audit alone.
 
 
 def test_the_corrected_mean_agrees_with_ppi_python():

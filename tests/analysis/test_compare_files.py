@@ -188,6 +188,7 @@ def test_bad_input_is_refused_with_its_cause(lists, tmp_path, monkeypatch):
         "no column 'rank' to rename": (new, {"columns": {"rank": "position"}}),
         "depth must be at least k": (new, {"depth": 2}),
         "Give a k from 1": (new, {"k": 0}),
+        "is not a .csv": (write(new, tmp_path / "new.parquet").rename(tmp_path / "new.xls"), {}),
         "There is no file": (tmp_path / "missing.csv", {}),
     }.items():
         with pytest.raises(UserError, match=re.escape(message)):
@@ -214,6 +215,13 @@ def test_the_command_writes_a_sheet_and_reads_it_back(lists, tmp_path, name):
     assert (found["model_winner"], found["winner"], found["corrected_difference"]["mean"]) == (files[0], None, 0)
     with pytest.raises(UserError, match="drawn to settle a comparison"):
         read_ratings(sheet)
+
+
+def test_equal_files_pass_the_gate_and_need_no_sheet(lists, tmp_path):
+    file = str(write(lists[0], tmp_path / "a.csv"))
+    done = CliRunner().invoke(app, ["compare", file, file, "--fail-if-worse", "--sheet", str(tmp_path / "settle.csv")])
+    assert (done.exit_code, (tmp_path / "settle.csv").exists()) == (0, False)
+    assert "nothing to settle" in done.stderr
 
 
 def test_with_scored_pairs_the_gate_loads_neither_torch_nor_spark(lists, tmp_path):

@@ -133,9 +133,12 @@ class Candidates(NamedTuple):
     share: float  # The chance that a query had to be looked at.
 
     @classmethod
-    def of(cls, sides: Sides, pairing: Pairing) -> "Candidates":
+    def of(cls, sides: Sides, pairing: Pairing) -> "Candidates | None":
+        """Returns None if the sample has no labels."""
         days = pairing.days[pairing.days["predicted"].notna() & pairing.days["query_id"].isin(pairing.sample.index)]
-        every = pd.concat(_stakes(sides, lists, day) for day, lists in _lists_by_day(sides, pairing.sample))
+        if not (by_day := [_stakes(sides, lists, day) for day, lists in _lists_by_day(sides, pairing.sample)]):
+            return None
+        every = pd.concat(by_day)
         stakes = every.merge(days[["query_id", "day"]], on=["query_id", "day"])
         stakes["weight"] /= stakes.groupby(["query_id", "day"])["ideal"].transform("max")
         pairs = stakes.groupby(["query_id", "product_id"]).agg({"weight": "sum", "variance": "mean"})

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from relcascade.analysis.comparison.audit import Candidates, imported_audit, sheet_audit
@@ -11,6 +12,7 @@ from relcascade.analysis.comparison.sheet import blank_sheet, sheet_grades
 from relcascade.analysis.comparison.sides import OTHER_METRICS, SIDES, Sides
 from relcascade.analysis.comparison.wording import describe_comparison
 from relcascade.analysis.queries import query_ids
+from relcascade.cascade.bounds import MIN_AUDITED
 from relcascade.errors import UserError
 from relcascade.formats.ranked import Source
 from relcascade.metrics.intervals import Estimate, corrected_mean, mean_of
@@ -84,11 +86,15 @@ class Comparison:
         return rows[["query", "locale", *columns]].astype({"query": object, "locale": object})
 
     def sheet(self, pairs: int = 1000, seed: int = 0) -> pd.DataFrame:
-        """About this many pairs for people to grade. With its column `grade` filled in, it serves as the `audit`."""
-        candidates = Candidates.of(self._sides, self._pairing)
-        if candidates.deviation.empty:
-            raise UserError(f"The two sides show the same top {self._sides.k}, so people have nothing to settle.")
-        return blank_sheet(self._sides, candidates.draw(pairs, seed))
+        """About this many pairs for people to grade. With its column `grade` filled in, it serves as the `audit`.
+
+        It has no rows if the sides show the same top k for every query.
+        """
+        sides, candidates = self._sides, Candidates.of(self._sides, self._pairing)
+        differing = len(candidates.deviation) if candidates else 0
+        if sides.sample_share < 1 and differing < MIN_AUDITED:
+            raise UserError("Too few differing queries of these days fit in memory for a sheet. Compare fewer days.")
+        return blank_sheet(sides, candidates.draw(pairs, seed)) if candidates and differing else pd.DataFrame()
 
     def _winner(self, difference: Estimate) -> str | None:
         first, second = self._sides.names
@@ -104,10 +110,15 @@ class Comparison:
         for day, ranker in zip(sides.days_of(last), sides.rankers, strict=True):
             top = graded[day].typical(ranker, sides.k)
             tops.append(pd.Series(top["product_id"].to_numpy()).groupby(query_ids(top)).agg(list).to_dict())
-        lists = [[top.get(query, []) for top in tops] for query in sample.index]
+        stored = np.intersect1d(sample.index, query_ids(graded[last].results))
+        lists = [[top.get(query, []) for top in tops] for query in stored]
         shared = [len({*a} & {*b}) / max(len({*a}), len({*b})) if a or b else 1 for a, b in lists]
         same = pd.Series([a == b for a, b in lists], dtype=float)
-        return {"queries": len(lists), "shared_products": pd.Series(shared).mean(), "same_lists": same.mean()}
+        return {
+            "queries": len(lists),
+            "shared_products": pd.Series(shared, dtype=float).mean(),
+            "same_lists": same.mean(),
+        }
 
     def _loss(self, query_id: int, row: Mapping[str, Any]) -> dict[str, Any]:
         """A query's figures, and the results of its worst day at the places where the lists differ most in grade."""
