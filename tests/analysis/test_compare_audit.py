@@ -100,7 +100,6 @@ def test_an_imported_audit_of_several_days_covers_peoples_difference_though_quer
         rows = rows[(rows["query_id"] < 100) | (rows["day"] == rows["query_id"] % 3)]
         intervals.append(corrected_mean(imported_audit(Pairing(None, rows, None, None)).rows))
     covered, half_width = coverage(intervals, 0.04)
-    print(covered, half_width)
     assert covered >= 0.92  # Two standard errors under 95%.
     assert half_width < 1.96 * 0.145 / 60**0.5  # The half-width of the audit alone.
 
