@@ -36,7 +36,7 @@ with DAG(
             python_callable=lambda params: params["retrain"] != "no",
             ignore_downstream_trigger_rules=False,
         ),
-        SparkJob(task_id="train", job="train", scores=stages[-1:], application_args=retrain),
+        SparkJob(task_id="train", job="train", application_args=retrain),
         SparkJob(
             task_id="calibrate",
             job="calibrate",

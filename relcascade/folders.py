@@ -94,7 +94,7 @@ class Folder:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
     @contextmanager
-    def _writing(self, name: str) -> Iterator[pa.NativeFile]:
+    def writing(self, name: str) -> Iterator[pa.NativeFile]:
         """The file appears whole. An object store sees to that itself, and could not move a file of over 5 GB."""
         path, system = Path(self._path, name), self._system
         if not (holds_objects := system.type_name in ("s3", "gcs")):
@@ -104,12 +104,12 @@ class Folder:
             yield file
 
     def write(self, name: str, content: bytes | pa.Buffer) -> None:
-        with self._writing(name) as file:
+        with self.writing(name) as file:
             file.write(content)
 
     def copy_from(self, other: "Folder") -> None:
         for name in other.files():
-            with other._system.open_input_file(f"{other._path}/{name}") as source, self._writing(name) as file:
+            with other._system.open_input_file(f"{other._path}/{name}") as source, self.writing(name) as file:
                 while chunk := source.read_buffer(_CHUNK_BYTES):
                     file.write(chunk)
                     file.flush()  # Otherwise a slow upload would queue the whole file in memory.

@@ -41,6 +41,7 @@ class Training(Section):
 
 class Resources(Section):
     gpus: Share = 0
+    training_gpus: PositiveInt = 1
     tasks: PositiveInt | None = None
     batch_tokens: PositiveInt | None = None
     dollars_per_hour: PositiveFloat | None = None

@@ -42,6 +42,11 @@ class Card(Section):
     fingerprint: str  # a hash of the examples and the settings; while it stays the same, training is skipped
     distilled_from: str | None = None  # a hash of the teacher's labels
 
+    @property
+    def training_id(self) -> str:
+        """Names the checkpoints from which this training can resume."""
+        return f"{self.fingerprint}-{self.distilled_from}"
+
     def save(self, folder: Path) -> None:
         (folder / CARD_FILE).write_text(self.model_dump_json(indent=2), encoding="utf-8")
 

@@ -12,7 +12,9 @@ import numpy as np
 import pandas as pd
 
 from relcascade.config.data import Template
+from relcascade.config.settings import Settings
 from relcascade.config.stages import Stage
+from relcascade.models.card import Card
 from relcascade.section import Section
 
 _STAGE_FIELDS = {"model", "layers", "match_marks", "max_length", "lora", "training"}
@@ -22,6 +24,29 @@ _ORIGINAL_FIELDS = {
     *("training", "epochs", "batch_size", "learning_rate", "dropout", "seed", "checkpoint_steps"),
     *("mixed_precision", "gradient_checkpointing"),
 }
+
+
+def new_card(settings: Settings, stage: Stage, examples: pd.DataFrame, teacher_labels: pd.DataFrame | None) -> Card:
+    return Card(
+        template=settings.template,
+        scale=settings.scale,
+        split=settings.labels.split,
+        max_length=stage.max_length,
+        match_marks=stage.match_marks,
+        base_model=stage.model,
+        kept_layers=stage.kept_layers,
+        fingerprint=fingerprint(examples, recipe(stage, settings.template)),
+        distilled_from=None if teacher_labels is None else fingerprint(teacher_labels),
+    )
+
+
+def is_up_to_date(stored: Card, wanted: Card, stage: Stage, examples: pd.DataFrame, folder: Path) -> bool:
+    """`folder` is the stage's place in the project's folder of models."""
+    if moved_with_project(stored.base_model, stage.model, folder):
+        old_recipe = recipe(stage.model_copy(update={"model": stored.base_model}), wanted.template)
+        old_place = {"base_model": stored.base_model, "fingerprint": fingerprint(examples, old_recipe)}
+        wanted = wanted.model_copy(update=old_place)
+    return stored == wanted
 
 
 def fingerprint(examples: pd.DataFrame, recipe: str = "") -> str:

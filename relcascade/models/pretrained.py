@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 import transformers
-from peft import LoraConfig, get_peft_model
+from peft import LoraConfig, PeftModel, get_peft_model
+from peft.tuners.lora import LoraLayer
 from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer, PretrainedConfig
 
 from relcascade.config.settings import Settings
@@ -19,6 +20,11 @@ from relcascade.models.tokens import PairTokenizer, is_decoder
 from relcascade.scale import Scale
 
 ModelAndTokenizer = tuple[torch.nn.Module, transformers.PreTrainedTokenizerBase]
+
+
+def stage_device(stage: Stage) -> torch.device:
+    """The device for the stage in this process. It raises if the stage asks for a GPU, and none works."""
+    return torch.device(choose_device(stage.name, bool(stage.spark.gpus), (), working_gpus()))
 
 
 def base_config(stage: Stage) -> PretrainedConfig:
@@ -104,6 +110,22 @@ def load_trainable(stage: Stage, scale: Scale, frozen_dtype: torch.dtype) -> Mod
     return model, tokenizer
 
 
+def merge_adapters(model: PeftModel, stage: Stage) -> torch.nn.Module:
+    """Adds the LoRA updates to the weights in float32, one layer at a time so that the model still fits its GPU.
+
+    bfloat16 would round small updates away. float16 takes the same space and has steps 8 times finer, so the sums are
+    stored in that, unless the stage scores in full precision or was trained in it.
+    """
+    for layer in model.modules():
+        if isinstance(layer, LoraLayer):
+            base = layer.get_base_layer()
+            is_full = torch.float32 in (base.weight.dtype, float_type(stage.scoring_precision))
+            base.float()
+            layer.merge()
+            base.to(torch.float32 if is_full else torch.float16)
+    return model.unload()
+
+
 def _add_match_embeddings(model: torch.nn.Module, stage: Stage) -> None:
     """Adds segment embeddings for match marks. They start as the plain ones, shifted in one random direction."""
     embeddings = getattr(model.base_model, "embeddings", None)
@@ -123,7 +145,7 @@ def _add_match_embeddings(model: torch.nn.Module, stage: Stage) -> None:
 @torch.inference_mode()
 def untuned_features(settings: Settings, stage: Stage, queries: Sequence[str], products: Sequence[str]) -> np.ndarray:
     """Each pair's pooled hidden state before fine-tuning. `relcascade evaluate` fits a baseline classifier on them."""
-    device = torch.device(choose_device(stage.name, bool(stage.spark.gpus), (), working_gpus()))
+    device = stage_device(stage)
     model, tokenizer = _load_pretrained(stage, settings.scale, float_type(stage.scoring_precision))
     body = model.base_model.to(device).eval()
     pairs = PairTokenizer(tokenizer, model.config, settings.template.prompt, stage.max_length)

@@ -3,11 +3,10 @@
 import logging
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from threading import Event, Thread
 
-from pyspark import Accumulator
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
@@ -34,9 +33,14 @@ def score_and_commit(warehouse: Warehouse, model: StageModel, inputs: DataFrame,
     """Scores the inputs in chunks and commits each, so that a retry repeats at most one chunk."""
     chunks = math.ceil(count / warehouse.settings.scoring.chunk_rows)
     stamp = {"model_version": F.lit(model.version), "run_id": F.lit(run_id), "scored_at": F.current_timestamp()}
+    scored, start = warehouse.spark.sparkContext.accumulator(0), time.monotonic()
+
+    def progress() -> str:  # The count lags, because Spark updates an accumulator only when a task ends.
+        return f"has scored {scored.value:,} of {count:,} inputs after {time.monotonic() - start:,.0f} s"
+
     # Range partitioning puts a query's pairs in one task, where they share a prompt prefix, yet splits a huge query.
     # Without explicit partition counts, adaptive execution would merge a day of short rows into one task.
-    with persisting() as persist, _progress(warehouse, model.stage, count) as scored:
+    with persisting() as persist, reporting(model.stage, progress):
         if chunks > 1:
             inputs = persist(inputs.repartitionByRange(chunks, *_TEXT).withColumn("chunk", F.spark_partition_id()))
         for chunk in range(chunks):
@@ -48,18 +52,17 @@ def score_and_commit(warehouse: Warehouse, model: StageModel, inputs: DataFrame,
 
 
 @contextmanager
-def _progress(warehouse: Warehouse, stage: Stage, count: int) -> Iterator[Accumulator[int]]:
-    """Logs progress from a thread. The count lags, because Spark updates an accumulator only when a task ends."""
-    scored, done, start = warehouse.spark.sparkContext.accumulator(0), Event(), time.monotonic()
+def reporting(stage: Stage, progress: Callable[[], str]) -> Iterator[None]:
+    """Logs the stage's progress from a thread, while this one waits for Spark."""
+    done = Event()
 
     def report() -> None:
         while not done.wait(_PROGRESS_SECONDS):
-            figures = f"{scored.value:,} of {count:,} inputs after {time.monotonic() - start:,.0f} s"
-            log.info("Stage %s has scored %s", stage.name, figures)
+            log.info("Stage %s %s", stage.name, progress())
 
     Thread(target=report, daemon=True).start()
     try:
-        yield scored
+        yield
     finally:
         done.set()
 

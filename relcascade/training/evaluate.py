@@ -37,7 +37,8 @@ def study_of_file(path: Path, costs: list[float], goal: dict[str, Any], slices: 
 
 def study_of_project(goal: dict[str, Any], slices: list[str], untuned: bool, llms: list[str]) -> Figures:
     """`goal` holds the settings of [routing] that the command line overrides. `llms` are models to prompt."""
-    from relcascade.training.held_out import held_out  # Imported here, so that evaluating a file needs no Spark.
+    from relcascade.scoring.devices import visible_gpus  # Imported here, so that evaluating a file needs no Spark.
+    from relcascade.training.held_out import held_out
     from relcascade.training.prompted import prompted_baselines
     from relcascade.warehouse.store import open_warehouse
 
@@ -52,7 +53,9 @@ def study_of_project(goal: dict[str, Any], slices: list[str], untuned: bool, llm
     slice_names = () if labels.llm else settings.labels.slices  # Only a label file has such columns.
     stored = {name: inputs["slices"].str[place] for place, name in enumerate(slice_names)}
     slice_values, features = _slices(inputs[["query", "locale"]].assign(**stored), [*stored, *slices]), None
-    if untuned:
+    if untuned and settings.stages[-1].spark.gpus and not visible_gpus():
+        log.warning("The largest model is not measured before fine-tuning, because that needs a GPU on this host.")
+    elif untuned:
         from relcascade.models.pretrained import untuned_features  # Imported here, because it loads torch.
 
         log.info("Running %s without fine-tuning, as a baseline", settings.stages[-1].model)

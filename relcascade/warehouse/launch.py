@@ -92,6 +92,20 @@ def _gpu_executors(master: str, share: float, own: SparkConf) -> dict[str, objec
     return conf | {f"{EXECUTOR_GPU}.amount": 1}
 
 
+def for_training(settings: Settings, stage: Stage) -> Stage:
+    """The stage with the resources of its training: one executor, so that the cluster's other GPUs stay free."""
+    gpus, own = stage.spark.training_gpus, settings.spark.conf | stage.spark.conf
+    cores = gpus * int(own.get("spark.executor.cores", own.get("spark.task.cpus", 1)))
+    conf = stage.spark.conf | {
+        f"{EXECUTOR_GPU}.amount": gpus,
+        "spark.executor.cores": cores,
+        "spark.cores.max": cores,  # A standalone master goes by this, and the others by the number of instances.
+        "spark.executor.instances": 1,
+        "spark.dynamicAllocation.enabled": False,
+    }
+    return stage.model_copy(update={"spark": stage.spark.model_copy(update={"gpus": 1, "conf": conf})})
+
+
 def launch_environment(master: str) -> dict[str, str]:
     """On one machine, makes workers use this Python, and keeps Spark listening on loopback only."""
     return {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"} if is_one_machine(master) else {}

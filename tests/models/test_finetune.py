@@ -10,9 +10,13 @@ from transformers import AutoModelForSequenceClassification
 
 from relcascade.config.stages import Stage
 from relcascade.errors import UserError
-from relcascade.models import finetune as module
+from relcascade.models import trainer
 from relcascade.models.finetune import finetune
+from relcascade.models.fingerprint import new_card
+from relcascade.models.pretrained import load_trainable, merge_adapters
 from relcascade.models.scorer import Scorer
+from relcascade.scale import Scale
+from relcascade.training.shared import SharedTraining
 from tests.kit import WORDS, colour_examples, make_settings, tiny_model
 
 EXAMPLES = colour_examples()
@@ -62,7 +66,7 @@ def test_an_interrupted_training_resumes_to_the_same_weights(train, architecture
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(module._Progress, "on_step_end", interrupt)
+        patch.setattr(trainer._Progress, "on_step_end", interrupt)
         with pytest.raises(KeyboardInterrupt):
             train(architecture, checkpoint_steps=3)
     (next(tmp_path.glob(".s-*")) / "checkpoint-9").mkdir()  # As if killed while writing it.
@@ -119,6 +123,53 @@ def test_a_few_better_labels_have_the_last_word_over_many_outranked_ones(tmp_pat
     finetune(make_settings(tmp_path), stage, pd.concat([better.assign(outranked=False), swapped]), tmp_path / "s")
     scores = Scorer(tmp_path / "s").score(better["query"].tolist(), better["product_text"].tolist())
     assert (scores.probabilities.argmax(axis=1) == better["grade"]).mean() > 0.9
+
+
+def test_a_training_through_the_store_resumes_on_another_host(train, tmp_path, monkeypatch):
+    whole = train("llama", "whole", checkpoint_steps=3)
+    training = {"epochs": 2, "learning_rate": 1e-2, "checkpoint_steps": 3}
+    stage, steps = Stage(name="s", model=str(tmp_path / "llama"), training=training), []
+    card = new_card(make_settings(tmp_path), stage, EXAMPLES, None)
+    shared = SharedTraining(stage, card, str(tmp_path / "releases")).with_examples(EXAMPLES)
+
+    def interrupt_once(self, args, state, control, **_):
+        steps.append(state.global_step)
+        if len(steps) == 8:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(trainer._Progress, "on_step_end", interrupt_once)
+    monkeypatch.setenv("RELCASCADE_CACHE", str(tmp_path / "one host"))
+    with pytest.raises(KeyboardInterrupt):
+        shared.run()
+    assert shared.folder.folders() == ["checkpoint-6"]
+    monkeypatch.setenv("RELCASCADE_CACHE", str(tmp_path / "another"))
+    assert same(whole, load_file(f"{shared.run()}/model.safetensors"))
+    assert steps[8:] == [7, 8, 9, 10]
+
+
+def test_a_gpu_stage_never_trains_on_a_cpu(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    stage = Stage(name="s", model=tiny_model(tmp_path / "base", "bert"), spark={"gpus": 1})
+    with pytest.raises(UserError, match="torch finds none"):
+        finetune(make_settings(tmp_path), stage, EXAMPLES, tmp_path / "s")
+
+
+@pytest.mark.parametrize(("precision", "share_lost"), [("float32", 1e-3), ("float16", 0.1)])
+def test_small_lora_updates_survive_the_merge_into_half_precision_weights(tmp_path, precision, share_lost):
+    stage = Stage(name="s", model=tiny_model(tmp_path, "llama"), precision=precision)
+    model, _ = load_trainable(stage, Scale(), torch.bfloat16)
+    layer = model.base_model.model.model.layers[0].mlp.up_proj
+    torch.nn.init.normal_(layer.lora_B["default"].weight, std=2e-3)
+    before, update = layer.weight.float(), layer.get_delta_weight("default")
+
+    def lost(weight):
+        return (weight.float() - before - update).norm() / update.norm()
+
+    assert lost((before + update).bfloat16()) > 0.3
+    merge_adapters(model, stage).save_pretrained(tmp_path / "merged")
+    saved = load_file(tmp_path / "merged" / "model.safetensors")["model.layers.0.mlp.up_proj.weight"]
+    assert lost(saved) < share_lost
+    assert saved.dtype == getattr(torch, precision)
 
 
 @pytest.mark.slow
