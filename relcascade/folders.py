@@ -47,7 +47,7 @@ def atomic_write(path: Path, system: fs.FileSystem | None = None) -> Iterator[Pa
 
 
 class Folder:
-    """An object store's credentials and endpoint come from the environment. Listings skip hidden (dot) files."""
+    """An object store's credentials and endpoint come from the environment. Listings skip what is hidden by a dot."""
 
     def __init__(self, location: str | Path) -> None:
         self._location = str(location)
@@ -69,7 +69,7 @@ class Folder:
 
     def _entries(self, kind: fs.FileType, recursive: bool) -> list[fs.FileInfo]:
         entries = self._system.get_file_info(fs.FileSelector(self._path, allow_not_found=True, recursive=recursive))
-        return [entry for entry in entries if entry.type == kind and not entry.base_name.startswith(".")]
+        return [entry for entry in entries if entry.type == kind and "/." not in entry.path[len(self._path) :]]
 
     def folders(self) -> list[str]:
         return sorted(entry.base_name for entry in self._entries(fs.FileType.Directory, recursive=False))

@@ -32,7 +32,9 @@ def train(
     from relcascade.warehouse.store import open_warehouse
 
     step.train(settings, partial(open_warehouse, settings), stages, distill)
-    say(f"The models are in {settings.storage.models}. To build a release from them, run `relcascade calibrate`.")
+    is_here = all(Path(settings.storage.models, each.name).is_dir() for each in stages)
+    place = settings.storage.models if is_here else "the folders named above"
+    say(f"The models are in {place}. To build a release from them, run `relcascade calibrate`.")
 
 
 def calibrate(

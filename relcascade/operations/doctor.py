@@ -24,7 +24,7 @@ from relcascade.scoring.stage_models import released_model, usable_release
 from relcascade.sources.preview import preview_log, preview_products
 from relcascade.tables.published import PUBLISHED_DAYS
 from relcascade.warehouse.java import require_java
-from relcascade.warehouse.launch import CATALOG_LOGIN, is_one_machine
+from relcascade.warehouse.launch import CATALOG_LOGIN, gpu_lock, is_one_machine
 from relcascade.warehouse.session import cause_of, start_spark
 from relcascade.warehouse.store import Warehouse
 
@@ -157,7 +157,8 @@ def _stages(spark: SparkSession, settings: Settings) -> Iterator[Finding]:
 def check_stage(spark: SparkSession, settings: Settings, release: Release, stage: ReleasedStage) -> str:
     """Loads the stage on an executor, and compares its probabilities with those that it gave during calibration."""
     model = released_model(settings, release, stage)
-    (probe,) = probe_stages(spark, [model], release.reference_pairs or REFERENCE_PAIRS)
+    with gpu_lock(settings.spark.master, [model.stage]):
+        (probe,) = probe_stages(spark, [model], release.reference_pairs or REFERENCE_PAIRS)
     loads = f"It loads on an executor's {'GPU' if model.stage.spark.gpus else 'CPU'}"
     if not np.isfinite(probe.reference).all():
         raise UserError(f"{loads}, but gives NaN in {stage.precision}. Set a wider `precision`, and calibrate again.")

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from relcascade.errors import UserError
 from relcascade.models.card import StageModel
 from relcascade.scoring.cache import scores_for
-from relcascade.tables.working import PAIRS
 from relcascade.warehouse.frames import persisting
 from relcascade.warehouse.store import Warehouse
 
@@ -34,5 +34,5 @@ def score_pairs(warehouse: Warehouse, models: Sequence[StageModel], inputs: pd.D
 
 
 def _to_spark(warehouse: Warehouse, inputs: pd.DataFrame) -> DataFrame:
-    rows = inputs[INPUT_COLUMNS].rename(columns={"query": "normalized_query"})
-    return warehouse.rows(PAIRS, rows.to_dict("records"))
+    columns = [pa.array(inputs[name], pa.string()) for name in INPUT_COLUMNS]
+    return warehouse.spark.createDataFrame(pa.table(columns, ["input_key", "normalized_query", "product_text"]))

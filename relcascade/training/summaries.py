@@ -10,7 +10,7 @@ from relcascade.terminal import table
 _SUSPICIOUS_LEAD = 0.03
 _QUALITY = ("accuracy", "balanced_accuracy", "kappa", "severe_error_rate")
 _LEGEND = """\
-relative_cost      Scoring time times its price, where the largest stage alone is 1.
+relative_cost      The cost of scoring, where the largest stage alone is 1.
 difference         Accuracy minus that of the largest stage alone.
 balanced_accuracy  The mean of the accuracies on each human grade.
 kappa              Quadratic weighted kappa: 1 is full agreement with the human grades, and 0 is chance.

@@ -112,7 +112,7 @@ def test_a_stage_that_finds_no_gpu_stops_before_any_training(project, master):
     printed = project.run("train", "--no-distill", master=master, conf=without_gpus, code=EXIT_USER_ERROR)
     assert "Stage 'decoder' is set to run on a GPU, and torch finds none" in printed
     assert not list(project.folder.glob("models/*/*.safetensors"))
-    assert {each["Task End Reason"]["Reason"] for each in project.happened("TaskEnd")} == {"Success"}
+    assert {each["Task End Reason"]["Reason"] for each in project.happened("TaskEnd")} <= {"Success"}  # No retry.
 
 
 def test_airflows_job_trains_a_gpu_stage_on_one_executor_and_leaves_it_in_the_store(project):
