@@ -2,8 +2,8 @@
 
 python -m benchmarks.few_labels --data ../shared/data/homedepot
 
-The stage trains on three quarters of the labels, as `train` does. The untouched model's cut-offs are a logistic
-regression on its score, fitted on all of them.
+The stage trains on three quarters of the labels, as `train` does. The untouched model uses all of them, in two
+ways: a logistic regression on its score, and cut-offs that give each grade as often as the labels do.
 """
 
 import argparse
@@ -43,13 +43,18 @@ def main() -> None:
         for seed in range(arguments.seeds):
             queries = labels["query"].drop_duplicates().sample(frac=1, random_state=seed)
             drawn = labels.set_index("query").loc[queries][:count].reset_index()
-            untouched = LogisticRegression().fit(reranker_scores(stage.model, drawn), drawn["grade"])
+            scores = reranker_scores(stage.model, drawn)
+            cut_offs = np.quantile(scores, np.bincount(drawn["grade"]).cumsum()[:-1] / count)
             with trained(settings, stage, drawn[: count * 3 // 4]) as scorer:
-                grades = probabilities(scorer, test).argmax(axis=1)
-            rows.append((count, kappa(untouched.predict(test_scores), test), kappa(grades, test)))
-            print(rows[-1], flush=True)
-    table = pd.DataFrame(rows, columns=["labels", "untouched", "trained"])
-    print(table.groupby("labels").agg(["mean", "min", "max"]).round(3).to_string())
+                ways = {
+                    "regression": LogisticRegression().fit(scores, drawn["grade"]).predict(test_scores),
+                    "cut-offs": np.digitize(test_scores[:, 0], cut_offs),
+                    "trained": probabilities(scorer, test).argmax(axis=1),
+                }
+            rows += [(count, way, kappa(each, test), (each == test["grade"]).mean()) for way, each in ways.items()]
+            print(rows[-len(ways) :], flush=True)
+    table = pd.DataFrame(rows, columns=["labels", "way", "kappa", "accuracy"])
+    print(table.groupby(["labels", "way"]).agg(["mean", "min", "max"]).round(3).to_string())
 
 
 if __name__ == "__main__":

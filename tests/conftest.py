@@ -18,14 +18,14 @@ logging.getLogger("py4j").setLevel(logging.WARNING)  # Importing Airflow would l
 def pytest_collection_modifyitems(items):
     """Marks the tests that need Spark, and orders the files for two workers.
 
-    One worker takes the journey, which is the longest file. Meanwhile the other takes the files that need Spark, so
+    One worker runs the DAGs, which is the longest file. Meanwhile the other takes the files that need Spark, so
     that they share one JVM. The short files come last, and even out the two workers.
     """
     on_spark = [item for item in items if "spark" in item.fixturenames]
     for item in on_spark:
         item.add_marker(pytest.mark.slow)
     spark_files = {item.path for item in on_spark}
-    items.sort(key=lambda item: (item.path.name != "test_journey.py", item.path not in spark_files))
+    items.sort(key=lambda item: (item.path.name != "test_runs.py", item.path not in spark_files))
 
 
 @pytest.fixture(scope="session")

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from relcascade.models.scorer import Scorer
-from tests.quick_daemon import serve
+from relcascade.warehouse.daemon import serve
 
 load, score = Scorer.__init__, Scorer.score
 

@@ -22,14 +22,14 @@ def is_reranker(config: PretrainedConfig) -> bool:
     return has_head and config.num_labels == 1 and not is_decoder(config)
 
 
-def _last_linear(model: torch.nn.Module) -> torch.nn.Linear:
+def last_linear(model: torch.nn.Module) -> torch.nn.Linear:
     head = (module for part in model.children() if part is not model.base_model for module in part.modules())
     return [module for module in head if isinstance(module, torch.nn.Linear)][-1]
 
 
 def widen_head(model: torch.nn.Module, grades: int) -> None:
     """Gives the head one output for each grade. Until `fit_head` runs, each of them is the reranker's score."""
-    head = _last_linear(model)
+    head = last_linear(model)
     head.out_features = model.num_labels = grades
     head.weight = torch.nn.Parameter(head.weight.detach().repeat(grades, 1))
     head.bias = torch.nn.Parameter(head.bias.detach().repeat(grades))
@@ -46,7 +46,7 @@ def fit_head(model: torch.nn.Module, scores: np.ndarray, targets: np.ndarray) ->
         return -(targets * log_softmax(values[0] * features + values[1:], axis=1)).sum() + values @ values / 2
 
     slope, *biases = minimize(loss, np.zeros(1 + len(steps)), method="L-BFGS-B").x
-    head = _last_linear(model)
+    head = last_linear(model)
     slopes = head.bias.new_tensor(slope * steps / spread)
     head.weight.mul_(slopes[:, None])
     head.bias.sub_(mean).mul_(slopes).add_(head.bias.new_tensor(biases))
