@@ -23,10 +23,11 @@ from relcascade.training.evaluate import read_probabilities
 
 def draw(population: Sample, pairs: int, rng: np.random.Generator) -> Sample:
     """Draws whole queries with replacement, about `pairs` labels in all. A query that is drawn twice counts as two."""
-    members = list(pd.Series(population.queries).groupby(population.queries).indices.values())
-    drawn = [members[q] for q in rng.integers(len(members), size=round(pairs * len(members) / len(population)))]
-    sample = population.take(np.concatenate(drawn))
-    queries = np.repeat(np.arange(len(drawn)), [len(rows) for rows in drawn])
+    order = np.argsort(population.queries, kind="stable")
+    _, starts, sizes = np.unique(population.queries[order], return_index=True, return_counts=True)
+    drawn = rng.integers(len(sizes), size=round(pairs * len(sizes) / len(population)))
+    sample = population.take(np.concatenate([order[starts[q] : starts[q] + sizes[q]] for q in drawn]))
+    queries = np.repeat(np.arange(len(drawn)), sizes[drawn])
     return Sample(sample.probabilities, sample.grades, queries, sample.costs)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from relcascade.cascade.bounds import lower_bound, margin_of_error
 from relcascade.cascade.calibrators import Ensemble, probability_of
-from relcascade.cascade.fitting import cautious_ensemble
+from relcascade.cascade.fitting import Ensembles, cautious_ensemble
 from relcascade.cascade.frontier import Candidate, candidates, frontier, largest_alone
 from relcascade.cascade.policy import Policy
 from relcascade.cascade.sample import Sample
@@ -61,8 +61,9 @@ def certified_policy(fit: Sample, certify: Sample, goal: Routing) -> tuple[Polic
         fit, certify = fit.labelled, certify.labelled
     # The other two tests count no label, so every held-out label can go to calibrating the stages.
     labels = fit if goal.kind == "margin" else fit.joined(certify).labelled
-    judge = cautious_ensemble(labels, goal.confidence) if goal.kind == "expected_margin" else None
-    options = candidates(fit, labels, judge)
+    ensembles = Ensembles(labels)
+    judge = cautious_ensemble(ensembles, goal.confidence) if goal.kind == "expected_margin" else None
+    options = candidates(fit, ensembles, judge)
     if goal.cost_budget:
         sequence = frontier(options, lambda candidate: candidate.difference)
     else:

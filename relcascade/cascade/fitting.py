@@ -1,6 +1,7 @@
 """Fits calibrators, ensembles and temperatures to held-out labels."""
 
 from collections.abc import Callable
+from functools import cache
 from statistics import NormalDist
 
 import numpy as np
@@ -105,13 +106,22 @@ def fit_ensemble(history: np.ndarray, grades: np.ndarray, allow_bias: bool = Tru
     return Ensemble(weights=best.x[:stages].tolist(), bias=best.x[stages:].tolist())
 
 
-def cautious_ensemble(labels: Sample, confidence: float) -> Ensemble:
+class Ensembles:
+    """Fits the ensemble of any subset of the stages to the `labels`, once for each subset."""
+
+    def __init__(self, labels: Sample) -> None:
+        self.labels = labels
+        self.of = cache(lambda stages: fit_ensemble(labels.probabilities[:, stages], labels.grades))
+
+
+def cautious_ensemble(ensembles: Ensembles, confidence: float) -> Ensemble:
     """The ensemble of all stages that leans on the largest as far as a likelihood-ratio test on the labels allows.
 
     The more it leans, the more a cheap cascade seems to lose. With few labels, it is the largest stage alone.
     """
-    history, grades = labels.probabilities, labels.grades
-    best, alone = fit_ensemble(history, grades), fit_ensemble(history[:, -1:], grades)
+    history, grades = ensembles.labels.probabilities, ensembles.labels.grades
+    stages = tuple(range(history.shape[1]))
+    best, alone = ensembles.of(stages), ensembles.of(stages[-1:])
     weights = np.linspace(best.weights, (0,) * (len(best.weights) - 1) + alone.weights, _LEANING_STEPS)
     biases = np.linspace(best.bias, alone.bias, _LEANING_STEPS)
     steps = [Ensemble(weights=each.tolist(), bias=bias.tolist()) for each, bias in zip(weights, biases, strict=True)]

@@ -1,7 +1,6 @@
 """Builds candidate policies for the gain rule, and predicts the cost and accuracy of each from the fitting queries."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
 from itertools import combinations, pairwise
 from typing import NamedTuple
 
@@ -9,7 +8,7 @@ import numpy as np
 from sklearn.linear_model import Ridge
 
 from relcascade.cascade.calibrators import Ensemble, probability_of
-from relcascade.cascade.fitting import fit_ensemble
+from relcascade.cascade.fitting import Ensembles, fit_ensemble
 from relcascade.cascade.policy import Policy
 from relcascade.cascade.rules import GainRule, uncertainty_features
 from relcascade.cascade.sample import Sample
@@ -33,19 +32,18 @@ def largest_alone(labels: Sample) -> Policy:
     return Policy(stages=(last,), ensembles=(ensemble,), rule=GainRule())
 
 
-def candidates(fit: Sample, labels: Sample, judge: Ensemble | None = None) -> list[Candidate]:
-    """One candidate for each subset of the stages and each of a range of thresholds. `labels` fit their ensembles.
+def candidates(fit: Sample, fitted: Ensembles, judge: Ensemble | None = None) -> list[Candidate]:
+    """One candidate for each subset of the stages and each of a range of thresholds.
 
     Accuracy is predicted from the probabilities of `judge`, or else from the ensemble of all stages. One label for each
     pair is so noisy that counting correct grades would pick the luckiest candidate, not the best.
     """
     all_stages = tuple(range(len(fit.costs)))
-    ensemble_of = cache(lambda stages: fit_ensemble(labels.probabilities[:, stages], labels.grades))
-    reference = (judge or ensemble_of(all_stages))(fit.probabilities)
+    reference = (judge or fitted.of(all_stages))(fit.probabilities)
     subsets = {subset for size in range(1, _MAX_SUBSET_SIZE + 1) for subset in combinations(all_stages, size)}
     found = []
     for stages in sorted({*subsets, all_stages}):
-        ensembles = tuple(ensemble_of(stages[:depth]) for depth in range(1, len(stages) + 1))
+        ensembles = tuple(fitted.of(stages[:depth]) for depth in range(1, len(stages) + 1))
         combined = [each(fit.probabilities[:, stages[: depth + 1]]) for depth, each in enumerate(ensembles)]
         for rule in _gain_rules(combined, fit.costs[list(stages)], reference):
             found.append(_predict(Policy(stages=stages, ensembles=ensembles, rule=rule), fit, reference, bool(judge)))

@@ -10,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 from relcascade.cascade.bounds import p_value
 from relcascade.cascade.choice import choose_policy, paper_policy, recalibrated
 from relcascade.cascade.figures import Bootstrap, Figures, describe, reliability, with_intervals
-from relcascade.cascade.fitting import METHODS
+from relcascade.cascade.fitting import METHODS, Ensembles
 from relcascade.cascade.folds import FOLDS, Predictions, concat_folds, label_unseen, make_folds
 from relcascade.cascade.frontier import candidates, frontier, largest_alone
 from relcascade.cascade.policy import Policy
@@ -165,7 +165,9 @@ class Study:
 
     def _frontier(self) -> list[Figures]:
         """The gain rule's accuracy and cost at a range of budgets. These policies are not certified."""
-        fronts = [frontier(candidates(f.fit, f.fit), lambda candidate: candidate.difference) for f in self._folds]
+        fronts = [
+            frontier(candidates(f.fit, Ensembles(f.fit)), lambda candidate: candidate.difference) for f in self._folds
+        ]
         budgets = np.geomspace(self._sample.costs.min(), max(front[-1].cost for front in fronts), 16)
         nearest = ([min(front, key=lambda c: abs(c.cost - budget)).policy for front in fronts] for budget in budgets)
         return [self._accuracy_and_cost(policies) for policies in nearest]

@@ -11,6 +11,7 @@ from pyspark.sql import functions as F
 
 from relcascade import Cascade
 from relcascade.analysis.sql import print_query
+from relcascade.cascade.fitting import Ensembles
 from relcascade.cascade.frontier import candidates
 from relcascade.cascade.policy import Policy
 from relcascade.cascade.rules import GainRule
@@ -162,7 +163,8 @@ def test_the_next_day_scores_only_unseen_inputs_and_a_new_model_version_misses_t
 
 def gain_policy(stages, probabilities):
     """A fitted policy of the default kind, with thresholds at which each stage defers about half of its pairs."""
-    fitted = next(each.policy for each in candidates(*[generated_sample(400)] * 2) if each.policy.stages == stages)
+    sample = generated_sample(400)
+    fitted = next(each.policy for each in candidates(sample, Ensembles(sample)) if each.policy.stages == stages)
     thresholds, waiting = [], probabilities[:, stages]
     for depth in range(1, len(stages)):
         gains = fitted.decide(waiting[:, :depth]).signal
