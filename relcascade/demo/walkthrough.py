@@ -61,10 +61,12 @@ def run_demo(project: Path) -> None:
         release = build_release(warehouse)
         log.info("%s", describe_release(release))
         promote(warehouse, release)
-        run_day(warehouse, release, DAYS[0])  # This is much quicker than the DAG, which starts Spark for each task.
         migration.result()
         log.info("Airflow runs the DAG relcascade_daily for %s. Its log is in %s.", DAYS[1], settings.storage.logs)
-        run_daily_dag(project, DAYS[1])
+        dag_run = background.submit(run_daily_dag, project, DAYS[1])
+        # The DAG starts Spark for each task, so this day is done, and its scores are cached, before the DAG scores.
+        run_day(warehouse, release, DAYS[0])
+        dag_run.result()
         for title, sql in _VIEWS.items():
             print(f"\n{title}\n")
             print_query(warehouse, sql, Format.table, sys.stdout)
