@@ -23,23 +23,32 @@ class PackedLinear(torch.nn.Module):
 
 
 class Int8Linear(torch.nn.Module):
-    """An int8 linear layer. Each token is quantized with its own scale, so a score does not depend on its batch."""
+    """An int8 linear layer. Each token is quantized with its own scale, so a score does not depend on its batch.
+
+    It runs through oneDNN, because torch's own integer product is 50 times slower on a CPU without VNNI instructions.
+    """
 
     def __init__(self, linear: torch.nn.Linear) -> None:
         super().__init__()
-        self._weight, scales = _to_int8(linear.weight.detach())
-        self._scales = scales.squeeze(1)
+        weight = linear.weight.detach()
+        # Without VNNI, two products are added in 16 bits, which weights of the full range would overflow.
+        scales = _largest(weight) / (127 if torch.cpu._is_vnni_supported() else 63)
+        packed = torch.ops.onednn.qlinear_prepack((weight / scales).round().to(torch.int8), None)
+        self._weight = packed, scales.squeeze(1), torch.zeros(len(weight), dtype=torch.long)
         self._bias = torch.zeros(()) if linear.bias is None else linear.bias
 
     def forward(self, rows: torch.Tensor) -> torch.Tensor:
-        quantized, scales = _to_int8(rows.flatten(end_dim=-2))
-        product = torch._int_mm(quantized, self._weight.T).float().mul_(self._scales)
-        return torch.addcmul(self._bias, product, scales, out=product).unflatten(0, rows.shape[:-1])
+        scales = _largest(rows).div_(127)
+        # oneDNN takes unsigned bytes, in which 128 stands for 0. The half turns the cast's truncation into rounding.
+        quantized = torch.addcmul(torch.tensor(128.5), rows, scales.reciprocal()).to(torch.uint8)
+        product = torch.ops.onednn.qlinear_pointwise(
+            quantized, 1.0, 128, *self._weight, None, 1.0, 0, torch.float32, "none", [], ""
+        )
+        return torch.addcmul(self._bias, product, scales, out=product)
 
 
-def _to_int8(rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    scales = torch.maximum(rows.amax(1, keepdim=True), -rows.amin(1, keepdim=True)).clamp_(min=1e-12).div_(127)
-    return (rows * scales.reciprocal()).round_().to(torch.int8), scales
+def _largest(rows: torch.Tensor) -> torch.Tensor:
+    return torch.maximum(rows.amax(-1, keepdim=True), -rows.amin(-1, keepdim=True)).clamp_(min=1e-12)
 
 
 def replace_linears(root: torch.nn.Module, kind: Callable[[torch.nn.Linear], torch.nn.Module]) -> None:
