@@ -1,6 +1,6 @@
 """Times one scoring library in a separate process, so that its peak memory is measured alone.
 
-`scoring.py` starts it with a job file. The ONNX and OpenVINO peers run it under another Python.
+`scoring.py` starts it with a job file. The ONNX, OpenVINO and vLLM peers run it under another Python.
 """
 
 import json
@@ -66,6 +66,21 @@ def peft(job: Job) -> Score:
     return score
 
 
+def vllm(job: Job) -> Score:
+    """vLLM batches by itself. It reuses prefixes within a pass, and we empty its cache so that no pass helps the next."""
+    from vllm import LLM
+
+    options = {"enforce_eager": True} if job["device"] == "cpu" else {}
+    model = LLM(job["model"], runner="pooling", dtype=job["precision"], max_model_len=job["max_length"], **options)
+    prompts = [job["prompt"].format(query=q, product=t) for q, t in zip(job["queries"], job["titles"], strict=True)]
+
+    def score(_: int) -> np.ndarray:
+        model.reset_prefix_cache()
+        return np.array([each.outputs.probs for each in model.classify(prompts, use_tqdm=False)])
+
+    return score
+
+
 def _seconds(score: Score, size: int) -> tuple[float, np.ndarray]:
     start = time.perf_counter()
     probabilities = score(size)
@@ -81,7 +96,7 @@ def _peak_mib(device: str) -> float:
 
 def measure(job: Job) -> dict[str, Any]:
     """Runs each batch size once. It repeats the fastest size and those in job["always"], and takes the median time."""
-    score = {"relcascade": relcascade, "crossencoder": crossencoder, "peft": peft}[job["way"]](job)
+    score = {"relcascade": relcascade, "crossencoder": crossencoder, "peft": peft, "vllm": vllm}[job["way"]](job)
     first = None
     with torch.inference_mode():
         if job["way"] != "peft" or job["device"] != "cpu":  # PEFT on a CPU is so slow that it needs no warm-up.

@@ -40,6 +40,18 @@ BATCH_SIZES = (
 )
 BACKENDS = {"float32": ("torch", "onnx", "openvino"), "bfloat16": ("torch", "openvino"), "int8": ("onnx",)}
 PEERS_PYTHON = ROOT / ".venv-peers" / "bin" / "python"
+VLLM_PYTHON = ROOT / ".venv-vllm" / "bin" / "python"
+# These keep OpenVINO and vLLM from sending usage data, and keep vLLM in one process on loopback.
+PEERS_ENVIRONMENT = {
+    "CI": "true",
+    "HF_HUB_OFFLINE": "1",
+    "VLLM_NO_USAGE_STATS": "1",
+    "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
+    "VLLM_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "VLLM_CPU_KVCACHE_SPACE": "1",
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+}
 
 
 def draw(pairs: pd.DataFrame, count: int) -> Figures:
@@ -52,8 +64,7 @@ def draw(pairs: pd.DataFrame, count: int) -> Figures:
 def contest(job: Figures, python: Path | str = sys.executable) -> Figures:
     path = Path(job["model"]).parent / "job.json"
     path.write_text(json.dumps({"device": DEVICE, "prompt": weights.PROMPT, "sizes": [0], "always": []} | job))
-    # CI=true keeps OpenVINO from sending usage data.
-    environment = os.environ | {"PYTHONPATH": str(ROOT), "CI": "true", "HF_HUB_OFFLINE": "1"}
+    environment = os.environ | PEERS_ENVIRONMENT | {"PYTHONPATH": str(ROOT)}
     done = subprocess.run(
         [python, "-m", "benchmarks.contestant", path], env=environment, capture_output=True, text=True
     )
@@ -106,11 +117,13 @@ def decoder(job: Figures) -> Figures:
     ours, peer = contest(job | {"way": "relcascade"}), job | {"way": "peft", "sizes": BATCH_SIZES["decoder"]}
     baseline = contest(peer | {"merged_and_sorted": False, "always": [64]})
     tuned = contest(peer | {"merged_and_sorted": True})
+    served = {"vllm": contest(job | {"way": "vllm"}, VLLM_PYTHON)} if VLLM_PYTHON.exists() else {}
     return {
+        **{f"vs_{name}": ours["pairs_per_second"] / peer["pairs_per_second"] for name, peer in served.items()},
         "vs_peft": ours["pairs_per_second"] / baseline["by_batch_size"]["64"],
         "vs_peft_at_its_best_batch": ours["pairs_per_second"] / baseline["pairs_per_second"],
         "vs_merged_and_sorted": ours["pairs_per_second"] / tuned["pairs_per_second"],
-        **against(baseline, {"relcascade": ours, "peft": baseline, "merged_and_sorted": tuned}),
+        **against(baseline, {"relcascade": ours, "peft": baseline, "merged_and_sorted": tuned, **served}),
     }
 
 
