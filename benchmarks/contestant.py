@@ -67,7 +67,7 @@ def peft(job: Job) -> Score:
 
 
 def vllm(job: Job) -> Score:
-    """vLLM batches by itself. It reuses prefixes within a pass, and we empty its cache so that no pass helps the next."""
+    """vLLM batches by itself, and reuses prefixes. We empty its cache, so that no pass helps the next."""
     from vllm import LLM
 
     options = {"enforce_eager": True} if job["device"] == "cpu" else {}
