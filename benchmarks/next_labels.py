@@ -1,8 +1,8 @@
-"""Compares the pairs that `export next` picks with random ones, and with another way of picking.
+"""Compares the pairs that `export next` picks with random ones, and with other ways of picking.
 
 python -m benchmarks.next_labels --data ../shared/data/homedepot
 
-Each seed starts from random labels, picks more from a pool with the model so far, and trains again on them all.
+Each seed starts from random labels, picks more, and trains again on them all.
 """
 
 import argparse
@@ -12,25 +12,36 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.label_curves import home_depot, kappa, preset_stage, probabilities, trained
-from relcascade.cascade.acquisition import grade_variance, spread_over_queries
+from relcascade.cascade.acquisition import spread_over_queries
 
 START, PICKED, POOL = 500, 750, 6000
 
 
-def picks(pool: pd.DataFrame, predicted: np.ndarray) -> dict[str, np.ndarray]:
-    expected = predicted @ np.arange(predicted.shape[1])
-    scores = {
-        "highest variance": grade_variance(predicted),
-        "most extreme": abs(pd.Series(expected).rank(pct=True).to_numpy() - 0.5),
+def picks(start: pd.DataFrame, pool: pd.DataFrame, predicted: np.ndarray) -> dict[str, pd.DataFrame]:
+    grades = np.arange(predicted.shape[1])
+    expected = pd.Series(predicted @ grades)
+
+    def spread(rows: pd.DataFrame, labelled: pd.Series) -> pd.DataFrame:
+        return rows.iloc[spread_over_queries(rows["query"], labelled, PICKED)]
+
+    scores = {"least sure": predicted @ grades**2 - expected**2, "most extreme": abs(expected.rank(pct=True) - 0.5)}
+    return {
+        "export next": spread(pool, start["query"]),
+        "random": pool[:PICKED],
+        "twice as many at random": pool[: 2 * PICKED],
+        **{name: spread(pool.iloc[np.argsort(-each)], start["query"][:0]) for name, each in scores.items()},
     }
-    chosen = {name: spread_over_queries(each, pool["query"].to_numpy(), PICKED) for name, each in scores.items()}
-    return chosen | {"random": np.arange(PICKED), "twice as many at random": np.arange(2 * PICKED)}
+
+
+def whole_queries(labels: pd.DataFrame, seed: int) -> pd.DataFrame:
+    queries = labels["query"].drop_duplicates().sample(frac=1, random_state=seed)
+    return labels.set_index("query").loc[queries][:PICKED].reset_index()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--seeds", type=int, default=4)
+    parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
     (settings, labels, test), stage, rows = home_depot(arguments.data), preset_stage("small"), []
     for seed in range(arguments.seeds):
@@ -39,8 +50,9 @@ def main() -> None:
         with trained(settings, stage, start) as scorer:
             predicted = probabilities(scorer, pool)
             rows.append({"none": kappa(probabilities(scorer, test).argmax(axis=1), test)})
-        for name, chosen in picks(pool, predicted).items():
-            with trained(settings, stage, pd.concat([start, pool.iloc[chosen]])) as scorer:
+        ways = picks(start, pool, predicted) | {"whole queries": whole_queries(labels.drop(start.index), seed)}
+        for name, chosen in ways.items():
+            with trained(settings, stage, pd.concat([start, chosen])) as scorer:
                 rows[-1][name] = kappa(probabilities(scorer, test).argmax(axis=1), test)
         print(rows[-1], flush=True)
     print(pd.DataFrame(rows).agg(["mean", "sem"]).T.round(3).to_string())

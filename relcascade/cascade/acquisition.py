@@ -1,20 +1,16 @@
-"""Ranks unlabelled pairs by how much a label would teach the model (active learning)."""
+"""Chooses the pairs whose labels would teach the models most.
+
+It uses no model. On noisy ratings, the pairs that a model is least sure of teach less than random ones do.
+"""
 
 import numpy as np
 import pandas as pd
 
 
-def grade_variance(probabilities: np.ndarray) -> np.ndarray:
-    """The model's own estimate of its squared error, which is the error that kappa counts."""
-    grades = np.arange(probabilities.shape[1])
-    return probabilities @ grades**2 - (probabilities @ grades) ** 2
+def spread_over_queries(queries: pd.Series, labelled: pd.Series, count: int) -> np.ndarray:
+    """The positions of `count` rows, each of the query that then has the fewest labels. Ties go to the earlier row.
 
-
-def spread_over_queries(scores: np.ndarray, queries: np.ndarray, count: int) -> np.ndarray:
-    """The rows with the highest scores. No query gets a second row until every query has one."""
-    place_in_query = pd.Series(-scores).groupby(queries).rank(method="first")
-    return np.lexsort((-scores, place_in_query))[:count]
-
-
-def most_informative(probabilities: np.ndarray, queries: np.ndarray, count: int) -> np.ndarray:
-    return spread_over_queries(grade_variance(probabilities), queries, count)
+    `labelled` has the query of each label so far.
+    """
+    labels_before = queries.map(labelled.value_counts()).fillna(0) + queries.groupby(queries).cumcount()
+    return np.argsort(labels_before.to_numpy(), kind="stable")[:count]
