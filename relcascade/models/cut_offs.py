@@ -8,7 +8,13 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import logsumexp, softmax
 
-FEW_LABELS = 2000
+_FEW_PAIRS = 2000
+_MAX_SHARE = 0.4
+
+
+def needs_cut_offs(targets: np.ndarray) -> bool:
+    """Where one grade dominates, it is the likeliest for good reason, and giving it less often would cost accuracy."""
+    return len(targets) <= _FEW_PAIRS and targets.mean(axis=0).max() <= _MAX_SHARE
 
 
 def matching_biases(logits: np.ndarray, shares: np.ndarray) -> np.ndarray:

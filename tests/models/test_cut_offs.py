@@ -1,7 +1,14 @@
 import numpy as np
 import pytest
 
-from relcascade.models.cut_offs import matching_biases
+from relcascade.models.cut_offs import matching_biases, needs_cut_offs
+
+
+def test_only_few_labels_without_a_dominant_grade_need_them():
+    even, skewed = np.eye(5), np.eye(5)[[0, 1, 2, 3, 4, 4, 4, 4]]
+    assert needs_cut_offs(even.repeat(60, axis=0))
+    assert not needs_cut_offs(even.repeat(600, axis=0))
+    assert not needs_cut_offs(skewed.repeat(40, axis=0))
 
 
 @pytest.mark.parametrize("slope", [0.01, 0.3, 5])
