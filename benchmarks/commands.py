@@ -100,7 +100,8 @@ def _write_project(work: Path, data: Path, size: float) -> None:
 
 
 def _time(work: Path, name: str, *command: str | Path) -> None:
-    environment, start = os.environ | {ENVIRONMENT_VARIABLE: str(work / FILE_NAME)}, time.perf_counter()
+    own = {ENVIRONMENT_VARIABLE: str(work / FILE_NAME), "RELCASCADE_CACHE": str(work / "cache")}
+    environment, start = os.environ | own, time.perf_counter()
     with (work / "commands.log").open("a") as log:
         subprocess.run(command, cwd=work, env=environment, stdout=subprocess.DEVNULL, stderr=log, check=True)
     print(f"{time.perf_counter() - start:6.1f} s  {name}", flush=True)

@@ -28,6 +28,11 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: (item.path.name != "test_runs.py", item.path not in spark_files))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    os.environ["RELCASCADE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(scope="session")
 def spy_log(tmp_path_factory):
     path = tmp_path_factory.mktemp("spy") / "log.jsonl"

@@ -159,5 +159,5 @@ def next_labels(
     from relcascade.judgments.next_labels import export_next
     from relcascade.warehouse.store import open_warehouse
 
-    with _writing_sheet(output) as settings, open_warehouse(settings, settings.stages[-1:]) as warehouse:
+    with _writing_sheet(output) as settings, open_warehouse(settings) as warehouse:
         print(f"Wrote {output}, with {export_next(warehouse, pairs, first, last, output):,} pairs.")

@@ -35,11 +35,11 @@ def write_report(period: Period, path: Path | None = None) -> Path:
         "breaks": period.breaks,
         "trend": trend,
         "slices": _largest(slices, _SLICES_SHOWN, "queries", "slice", "slice_value", "ranker"),
-        "rejected": _counts(today.scan(REJECTED_ROWS, ["reason"])),
+        "rejected": _counts(today.scan(REJECTED_ROWS, ["reason", "source_rows"]), ["reason"]),
         "releases": period.reader.rows(RELEASES, release=[today.published[0]["release"]])[:1],
         "changes": _changes(period, k),
         "stages": today.arrow(published.ROUTING_ATTRIBUTION).sort_by("stage_order").to_pylist(),
-        "grades": _counts(period.scan(published.LABELS, ["day", "grade"])),
+        "grades": _counts(period.scan(published.LABELS, ["day", "grade"]), ["day", "grade"]),
         "causes": today.arrow(published.ROOT_CAUSE_TOTALS, slice=["all"]).sort_by("ranker").to_pylist(),
         "checks": _checks(period),
         "worst": _worst_queries(today, k),
@@ -58,13 +58,19 @@ def _largest(batches: Iterable[pa.Table], count: int, by: str, *tie_breaks: str)
     return pa.concat_tables(tops).sort_by(order)[:count].to_pylist() if tops else []
 
 
-def _counts(batches: Iterable[pa.Table]) -> Rows:
-    """The distinct rows in order, each with its `count`."""
-    if not (counted := [batch.group_by(batch.column_names).aggregate([([], "count_all")]) for batch in batches]):
+def _counts(batches: Iterable[pa.Table], names: list[str]) -> Rows:
+    """The distinct values of `names` in order, each with its `count`. A row may stand for several `source_rows`."""
+
+    def counted(batch: pa.Table) -> pa.Table:
+        weights = batch["source_rows"].fill_null(1) if "source_rows" in batch.column_names else pa.repeat(1, len(batch))
+        return summed(batch.select(names).append_column("count", weights))
+
+    def summed(rows: pa.Table) -> pa.Table:
+        return rows.group_by(names).aggregate([("count", "sum")]).rename_columns([*names, "count"])
+
+    if not (parts := list(map(counted, batches))):
         return []
-    names = counted[0].column_names[:-1]
-    totals = pa.concat_tables(counted).group_by(names).aggregate([("count_all", "sum")])
-    return totals.rename_columns([*names, "count"]).sort_by([(name, "ascending") for name in names]).to_pylist()
+    return summed(pa.concat_tables(parts)).sort_by([(name, "ascending") for name in names]).to_pylist()
 
 
 def _changes(period: Period, k: int) -> Rows:
