@@ -17,7 +17,7 @@ RELCASCADE = Path(sys.executable).with_name("relcascade")
 def _role(process: psutil.Process) -> str:
     if process.name() == "java":
         return "jvm_mib"
-    return "worker_mib" if "pyspark.daemon" in process.cmdline() else "driver_mib"
+    return "worker_mib" if "pyspark.worker" in process.cmdline() else "driver_mib"
 
 
 def watch(command: Sequence[object], settings: Path) -> dict[str, float]:

@@ -19,6 +19,7 @@ def needs_cut_offs(targets: np.ndarray) -> bool:
 
 def matching_biases(logits: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """What to add to each grade's logit, so that it is the highest in its share of the rows."""
+    shares = shares.astype(float) / shares.sum(dtype=float)  # The loss has a floor only if they add up to 1.
     # Counting the highest logits has no gradient, so we count with a softmax that is nearly as sharp.
     temperature = max((logits - logits.mean(axis=1, keepdims=True)).std(axis=0).mean(), 1e-6) / 50
 

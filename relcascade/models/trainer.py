@@ -19,9 +19,10 @@ from relcascade.config.stages import Stage
 from relcascade.errors import UserError
 from relcascade.models.batching import BATCH_TOKENS, training_batches
 from relcascade.models.card import Card
+from relcascade.models.cut_offs import matching_biases, needs_cut_offs
 from relcascade.models.forward import Plain
 from relcascade.models.pretrained import base_config, load_trainable, merge_adapters, stage_device
-from relcascade.models.reranker_head import FITTING_PAIRS, fit_head, is_reranker
+from relcascade.models.reranker_head import FITTING_PAIRS, fit_head, is_reranker, last_linear
 from relcascade.models.tokens import PairTokenizer, Tokens
 
 log = logging.getLogger(__name__)
@@ -86,7 +87,7 @@ def train_model(stage: Stage, card: Card, work: Path, on_checkpoint: OnCheckpoin
         log.info("Stage %s resumes from %s", stage.name, Path(checkpoint).name)
     elif is_reranker(base_config(stage)):
         rows = np.random.default_rng(0).permutation(usable)[:FITTING_PAIRS]
-        fit_head(model, _reranker_scores(model, pairs, encode(rows)), targets[rows])
+        fit_head(model, _logits(model, pairs, encode(rows))[:, 0], targets[rows])
     try:
         trainer.train(resume_from_checkpoint=checkpoint)
     except torch.OutOfMemoryError as error:
@@ -96,6 +97,9 @@ def train_model(stage: Stage, card: Card, work: Path, on_checkpoint: OnCheckpoin
         raise UserError(f"Training stage '{stage.name}' diverged to NaN. Lower its training.learning_rate.")
     if trainer.is_world_process_zero():
         model = trainer.accelerator.unwrap_model(model, keep_fp32_wrapper=False)
+        if needs_cut_offs(targets[usable]) and not isinstance(model, PeftModel):  # A decoder's head has no bias.
+            logits, bias = _logits(model, pairs, encode(usable)), last_linear(model).bias
+            bias.data += bias.new_tensor(matching_biases(logits, targets[usable].mean(axis=0)))
         # With the LoRA adapters merged in, the saved model loads without PEFT and without the Hugging Face Hub.
         (merge_adapters(model, stage) if isinstance(model, PeftModel) else model).save_pretrained(work / "model")
         tokenizer.save_pretrained(work / "model")
@@ -103,11 +107,11 @@ def train_model(stage: Stage, card: Card, work: Path, on_checkpoint: OnCheckpoin
 
 
 @torch.no_grad()
-def _reranker_scores(model: torch.nn.Module, pairs: PairTokenizer, encoded: list[Tokens]) -> np.ndarray:
-    forward, scores = Plain(model.eval(), pairs), np.empty(len(encoded))
+def _logits(model: torch.nn.Module, pairs: PairTokenizer, encoded: list[Tokens]) -> np.ndarray:
+    forward, logits = Plain(model.eval(), pairs), np.empty((len(encoded), model.config.num_labels))
     for rows in forward.batches(encoded, BATCH_TOKENS[model.device.type]):
-        scores[rows] = forward.logits([encoded[row] for row in rows])[:, 0].cpu().numpy()
-    return scores
+        logits[rows] = forward.logits([encoded[row] for row in rows]).cpu().numpy()
+    return logits
 
 
 def training_arguments(stage: Stage, work: Path, dtype: torch.dtype, lora: bool) -> TrainingArguments:

@@ -68,6 +68,7 @@ def launch_conf(settings: Settings, master: str, stages: Sequence[Stage] = ()) -
             "spark.driver.defaultJavaOptions": ONE_MACHINE_OPTIONS,
             "spark.sql.warehouse.dir": settings.storage.logs,  # Otherwise Spark leaves a folder wherever it starts.
             "spark.pyspark.python": sys.executable,
+            "spark.python.daemon.module": "relcascade.warehouse.daemon",
         }
     own = dict(settings.spark.conf)
     for stage in stages:

@@ -1,7 +1,11 @@
 import numpy as np
 import pytest
 
+from relcascade.config.stages import Stage
 from relcascade.models.cut_offs import matching_biases, needs_cut_offs
+from relcascade.models.finetune import finetune
+from relcascade.models.scorer import Scorer
+from tests.kit import colour_examples, make_settings, tiny_model
 
 
 def test_only_few_labels_without_a_dominant_grade_need_them():
@@ -25,3 +29,10 @@ def test_each_grade_becomes_the_likeliest_in_its_share_of_the_rows(slope, shares
 def test_a_model_that_separates_the_grades_is_left_alone():
     grades = np.arange(100) % 3
     assert abs(matching_biases(4 * np.eye(3)[grades], np.bincount(grades) / 100)).max() < 1e-6
+
+
+def test_a_stage_that_learnt_little_from_few_labels_gives_each_grade_its_share(tmp_path):
+    examples = colour_examples()
+    finetune(make_settings(tmp_path), Stage(name="s", model=tiny_model(tmp_path, "bert")), examples, tmp_path / "s")
+    scores = Scorer(tmp_path / "s").score(examples["query"].tolist(), examples["product_text"].tolist())
+    np.testing.assert_allclose(np.bincount(scores.probabilities.argmax(axis=1)), np.bincount(examples["grade"]), atol=4)
