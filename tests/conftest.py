@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 
@@ -26,6 +27,10 @@ def pytest_collection_modifyitems(items):
         item.add_marker(pytest.mark.slow)
     spark_files = {item.path for item in on_spark}
     items.sort(key=lambda item: (item.path.name != "test_runs.py", item.path not in spark_files))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Otherwise each full collection would walk through all of torch, transformers and Airflow.
 
 
 @pytest.fixture(scope="session", autouse=True)

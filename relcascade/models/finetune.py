@@ -73,8 +73,9 @@ def run_training(
     train = partial(train_model, stage, card, work, on_checkpoint)
     if (processes := processes or len(gpus) or working_gpus()) <= 1 and not gpus:
         train()
-        gc.collect()  # Distilling scores with this model next, in another process that may need the same GPU.
-        torch.cuda.empty_cache()
+        if working_gpus():  # Distilling scores with this model next, in another process that may need the same GPU.
+            gc.collect()
+            torch.cuda.empty_cache()
         return
     (rendezvous := work / "rendezvous").unlink(missing_ok=True)
     try:

@@ -20,7 +20,8 @@ def edited(tmp_path):
 def test_the_paper_preset_has_the_papers_models_on_gpus_in_half_precision(edited):
     stages = edited(preset=Preset.paper).stages
     assert [stage.model.split("/")[1] for stage in stages] == ["deberta-v3-base", "gemma-2b", "Meta-Llama-3-8B"]
-    assert {(s.lora.r, s.lora.alpha, s.spark.gpus, s.scoring_precision) for s in stages} == {(16, 16, 1, "bfloat16")}
+    assert {(s.lora.r, s.lora.alpha, s.spark.gpus) for s in stages} == {(16, 16, 1)}
+    assert [stage.scoring_precision for stage in stages] == ["bfloat16", "float16", "float16"]
 
 
 def test_relative_paths_start_at_the_settings_file(edited, tmp_path):
