@@ -68,15 +68,16 @@ def _expire_and_compact(warehouse: Warehouse, table: Table, cutoff: datetime) ->
     (oldest_kept,) = history.agg(F.unix_millis(F.max("made_current_at"))).collect()[0]
     if not oldest_kept:
         return
-    if len(history.take(2)) > 1 and not _is_half_published(warehouse, table):
-        warehouse.call(
-            "expire_snapshots", table, f"older_than => timestamp_millis({oldest_kept}), stream_results => true"
-        )
-    # A file that is still being written looks like an orphan, so Iceberg requires files to be at least a day old.
-    before = min(cutoff, datetime.now(UTC) - timedelta(days=2)).timestamp()
-    warehouse.call(
-        "remove_orphan_files", table, f"older_than => timestamp_seconds({before:.0f}), prefix_listing => true"
-    )
+    if warehouse.may_delete_files(table):
+        if len(history.take(2)) > 1 and not _is_half_published(warehouse, table):
+            expired = f"older_than => timestamp_millis({oldest_kept}), stream_results => true"
+            warehouse.call("expire_snapshots", table, expired)
+        # A file that is still being written looks like an orphan, so Iceberg requires files to be at least a day old.
+        before = min(cutoff, datetime.now(UTC) - timedelta(days=2)).timestamp()
+        orphans = f"older_than => timestamp_seconds({before:.0f}), prefix_listing => true"
+        warehouse.call("remove_orphan_files", table, orphans)
+    else:
+        log.info("%s has gc.enabled=false, so its old snapshots and files are left to its catalog.", table.name)
     options = "map('partial-progress.enabled', 'true', 'delete-file-threshold', '1')"
     compacted = warehouse.call("rewrite_data_files", table, f"options => {options}")[0]
     log.info("Compacted %d files of %s into %d.", compacted[0], table.name, compacted[1])

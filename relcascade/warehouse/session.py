@@ -14,6 +14,7 @@ from relcascade.config.settings import Settings
 from relcascade.config.stages import Stage
 from relcascade.errors import UserError
 from relcascade.folders import is_url
+from relcascade.warehouse.connectors import s3_endpoint
 from relcascade.warehouse.java import require_java
 from relcascade.warehouse.launch import CATALOG_LOGIN, is_local, launch_conf, launch_environment
 
@@ -68,8 +69,14 @@ def attach_catalog(spark: SparkSession, settings: Settings) -> str:
     }
     if is_local(spark.sparkContext.master or ""):
         conf["spark.sql.shuffle.partitions"] = str(4 * spark.sparkContext.defaultParallelism)
+    prefix = f"spark.sql.catalog.{settings.storage.catalog or OWN_CATALOG}"
+    options = {"cache-enabled": "false"}  # A cached table would hide another process's commits for 30 seconds.
+    if s3_endpoint():
+        options["s3.path-style-access"] = "true"
     if settings.storage.catalog is None:
-        conf |= _own_catalog(settings.storage)
+        conf[prefix] = "org.apache.iceberg.spark.SparkCatalog"
+        options |= _own_catalog(settings.storage)
+    conf |= {f"{prefix}.{key}": value for key, value in options.items()}
     for key, name in settings.spark.secrets.items():  # Secrets are set here so that they appear on no command line.
         if name not in os.environ:
             raise UserError(f"spark.secrets takes {key} from the environment variable {name}. Set it.")
@@ -81,9 +88,8 @@ def attach_catalog(spark: SparkSession, settings: Settings) -> str:
 
 
 def _own_catalog(storage: Storage) -> dict[str, str]:
-    """Iceberg's JDBC catalog: in PostgreSQL, or by default in a SQLite file beside the tables."""
-    # A cached table would hide another process's commits for 30 seconds.
-    options = {"type": "jdbc", "jdbc.schema-version": "V1", "cache-enabled": "false"}
+    """The options of Iceberg's JDBC catalog: in PostgreSQL, or by default in a SQLite file beside the tables."""
+    options = {"type": "jdbc", "jdbc.schema-version": "V1"}
     if is_url(storage.warehouse):
         options |= {"warehouse": storage.warehouse, "io-impl": "org.apache.iceberg.aws.s3.S3FileIO"}
     else:
@@ -95,7 +101,4 @@ def _own_catalog(storage: Storage) -> dict[str, str]:
     else:
         file = Path(storage.warehouse, "catalog.db").as_uri()
         options["uri"] = f"jdbc:sqlite:{file}?journal_mode=WAL&busy_timeout=60000"
-    prefix = f"spark.sql.catalog.{OWN_CATALOG}"
-    return {prefix: "org.apache.iceberg.spark.SparkCatalog"} | {
-        f"{prefix}.{key}": each for key, each in options.items()
-    }
+    return options

@@ -55,7 +55,7 @@ class Warehouse:
         if name not in self._opened:
             if not self.spark.catalog.tableExists(name):
                 create(self.spark, self.namespace, table)
-            version = self.spark.sql(f"SHOW TBLPROPERTIES {name} ('{VERSION_PROPERTY}')").collect()[0]["value"]
+            version = self._property(name, VERSION_PROPERTY)
             if version in map(str, range(1, FORMAT_VERSION)):
                 upgrade(self.spark, name, table)
             elif version != str(FORMAT_VERSION):
@@ -65,6 +65,13 @@ class Warehouse:
                 )
             self._opened.add(name)
         return name
+
+    def _property(self, name: str, key: str) -> str:
+        return self.spark.sql(f"SHOW TBLPROPERTIES {name} ('{key}')").collect()[0]["value"]
+
+    def may_delete_files(self, table: Table) -> bool:
+        """False in catalogs such as Nessie, which remove old snapshots and files themselves."""
+        return self._property(self.open(table), "gc.enabled").lower() != "false"
 
     def read(self, table: Table, **where: object) -> DataFrame:
         return self.spark.table(self.open(table)).where(_matching(where))
