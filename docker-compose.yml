@@ -8,9 +8,15 @@ x-store: &store
   AWS_REGION: us-east-1
   AWS_EC2_METADATA_DISABLED: "true"
 
+# Training downloads base models, and gated ones such as Llama need a token.
+x-hub: &hub
+  HF_HOME: /state/huggingface
+  HF_TOKEN: ${HF_TOKEN:-}
+
+# The service `prepare` builds this image for all the others.
 x-relcascade: &relcascade
   image: relcascade
-  build: { context: ., dockerfile: deploy/Dockerfile, args: { USER_ID: "${USER_ID:-1000}" } }
+  pull_policy: never
   volumes: ["${PROJECT:-./project}:/project", "state:/state"]
   restart: unless-stopped
 
@@ -19,7 +25,7 @@ x-airflow: &airflow
   depends_on:
     prepare: { condition: service_completed_successfully }
   environment:
-    <<: *store
+    <<: [*store, *hub]
     RELCASCADE_CONFIG: /project/relcascade.toml
     RELCASCADE_CATALOG_USER: airflow
     RELCASCADE_CATALOG_PASSWORD: ${POSTGRES_PASSWORD:?run make .env}
@@ -43,7 +49,7 @@ x-worker: &worker
   healthcheck: { test: "curl --fail --silent http://localhost:8081/json/", interval: 10s, retries: 12 }
 
 x-worker-environment: &worker-environment
-  <<: *store
+  <<: [*store, *hub]
   RELCASCADE_CACHE: /state/weights
   SPARK_WORKER_DIR: /state/spark
   SPARK_DAEMON_JAVA_OPTS: -Dspark.worker.cleanup.enabled=true
@@ -66,6 +72,7 @@ services:
 
   prepare:
     <<: *airflow
+    build: { context: ., dockerfile: deploy/Dockerfile, args: { USER_ID: "${USER_ID:-1000}" } }
     command: sh -c "python /opt/relcascade/deploy/prepare.py && airflow db migrate"
     depends_on:
       postgres: { condition: service_healthy }
@@ -105,9 +112,9 @@ services:
     environment:
       <<: *worker-environment
       SPARK_WORKER_OPTS: >-
-        -Dspark.worker.resource.gpu.amount=1
+        -Dspark.worker.resource.gpu.amount=${GPUS:-1}
         -Dspark.worker.resource.gpu.discoveryScript=/opt/relcascade/deploy/gpus.sh
     deploy:
-      resources: { reservations: { devices: [{ driver: nvidia, count: 1, capabilities: [gpu] }] } }
+      resources: { reservations: { devices: [{ driver: nvidia, count: "${GPUS:-1}", capabilities: [gpu] }] } }
 
 volumes: { postgres: {}, state: {}, store: {} }

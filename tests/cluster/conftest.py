@@ -41,6 +41,12 @@ def listens(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+def store_options(port, folder):
+    """The options that keep each part of SeaweedFS on a free port of loopback."""
+    ports = [f"-{part}.port{kind}={free_port()}" for part in ("master", "volume", "filer") for kind in ("", ".grpc")]
+    return ["-ip=127.0.0.1", *ports, f"-s3.port={port}", f"-s3.port.grpc={free_port()}", f"-dir={folder}"]
+
+
 @pytest.fixture(scope="session")
 def compose(tmp_path_factory):
     """What `docker compose config` makes of the file, and the generated secrets."""
@@ -60,15 +66,19 @@ class Cluster:
 
     def here(self, text):
         """With loopback addresses and this machine's folders in the place of the containers'."""
-        text = re.sub(r"\b(postgres|store|api-server|spark-master)(?=:\d)|^spark-master$", "127.0.0.1", text)
-        text = re.sub(r"(^|(?<=\d:))\d{4}\b", lambda port: str(self.ports.get(int(port[0])) or free_port()), text)
+        text = re.sub(r"\bstore(?=:\d)", "localhost", text)  # Clients address a store differently if it has a name.
+        text = re.sub(r"\b(postgres|api-server|spark-master)(?=:\d)|^spark-master$", "127.0.0.1", text)
+        text = re.sub(
+            r"(^|(?<=\d:)|(?<=localhost:))\d{4}\b", lambda port: str(self.ports.get(int(port[0])) or free_port()), text
+        )
         places = {"/opt/relcascade": ROOT, "/project": self.project, "/state": self.folder / "state"}
         return re.sub("|".join(places), lambda path: str(places[path[0]]), text)
 
     def environment(self, service):
         own = self.services[service]["environment"]
         own = {
-            name: value if re.search("KEY|SECRET|PASSWORD", name) else self.here(value) for name, value in own.items()
+            name: value if re.search("KEY|SECRET|PASSWORD|TOKEN", name) else self.here(value)
+            for name, value in own.items()
         }
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(("AIRFLOW", "AWS"))}
         local = {"SPARK_LOCAL_IP": "127.0.0.1", "AIRFLOW__API__HOST": "127.0.0.1", "PYSPARK_PYTHON": sys.executable}
@@ -107,11 +117,7 @@ class Cluster:
             ["postgres", "-D", data / "db", "-h", "127.0.0.1", "-p", str(self.ports[5432]), "-k", data],
             user=user,
         )
-        parts = [
-            f"-{part}.port{kind}={free_port()}" for part in ("master", "volume", "filer") for kind in ("", ".grpc")
-        ]
-        parts += [f"-s3.port={self.ports[8333]}", f"-s3.port.grpc={free_port()}", f"-dir={self.folder}"]
-        self.start("store", ["weed", *self.services["store"]["command"], "-ip=127.0.0.1", *parts])
+        self.start("store", ["weed", *self.services["store"]["command"], *store_options(self.ports[8333], self.folder)])
         until(lambda: listens(self.ports[5432]) and listens(self.ports[8333]), 90, "PostgreSQL and the store")
         createdb = ["createdb", "-h", "127.0.0.1", "-p", str(self.ports[5432]), "-U", "airflow", "airflow"]
         assert self.start("postgres", createdb, PGPASSWORD=login["POSTGRES_PASSWORD"]).wait() == 0

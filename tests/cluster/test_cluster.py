@@ -66,6 +66,15 @@ def test_compose_opens_ports_on_loopback_only_and_checks_every_service(compose):
     assert [name for name, service in services.items() if "healthcheck" not in service] == ["prepare"]
 
 
+def test_compose_builds_its_image_once_and_gives_training_a_gpu_and_the_token(compose):
+    services, _ = compose
+    ours = {name: service for name, service in services.items() if service["image"] == "relcascade"}
+    assert [name for name, service in ours.items() if "build" in service] == ["prepare"]
+    assert {service["pull_policy"] for service in ours.values()} == {"never"}
+    assert all("HF_TOKEN" in services[name]["environment"] for name in ("scheduler", "spark-worker-gpu"))
+    assert services["spark-worker-gpu"]["deploy"]["resources"]["reservations"]["devices"][0]["count"] == 1
+
+
 def test_doctor_finds_everything_but_the_gpus(cluster, releases, inbox):
     for name, connection in inbox.connections.items():
         assert cluster.run(f"airflow connections add {name} --conn-json '{connection}'").returncode == 0
