@@ -2,14 +2,19 @@
 
 from datetime import UTC, datetime, timedelta
 
-from airflow.sdk import DAG, Asset, CronDataIntervalTimetable, Param, chain
+from airflow.sdk import DAG, Asset, Param, chain
 
 from relcascade.tables.history import QUALITY_CHECKS
 from relcascade.tables.published import PUBLISHED
-from relcascade_alerts import alert_tasks, deadlines
+from relcascade_alerts import alert_tasks, deadline_options
 from relcascade_daily_tasks import DayJob, SourceSensor
 from relcascade_retry import RETRIES
 from relcascade_settings import project_settings
+
+try:
+    from airflow.sdk import CronDataIntervalTimetable
+except ImportError:  # Airflow 3.0 and 3.1 have it elsewhere.
+    from airflow.timetables.interval import CronDataIntervalTimetable  # type: ignore[assignment]
 
 settings = project_settings()
 assets = [Asset(f"{settings.storage.namespace}.{table.name}", group="table") for table in (*PUBLISHED, QUALITY_CHECKS)]
@@ -28,8 +33,8 @@ with DAG(
     # The weight rule is given by name. An instance would be stored with its address, making a new DAG version each
     # parse.
     default_args=RETRIES | {"weight_rule": "relcascade_backfill.RecentDaysFirst"},
-    deadline=deadlines(settings),
     tags=["relcascade"],
+    **deadline_options(settings),
 ) as dag:
     chain(
         SourceSensor(

@@ -9,12 +9,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from airflow.sdk import BaseOperator, Context, DeadlineAlert, DeadlineReference, SyncCallback
-from airflow.sdk.exceptions import AirflowSensorTimeout
+from airflow import sdk
+from airflow.providers.common.compat.sdk import AirflowSensorTimeout
+from airflow.sdk import BaseOperator, Context
 
 from relcascade.config.settings import Settings
 from relcascade.errors import UserError
 from relcascade_day import complete_at, day_of, run_day
+from relcascade_retry import no_retry_after_user_error
 from relcascade_settings import project_settings
 
 _KEY = "findings"
@@ -25,7 +27,7 @@ _NO_SOURCE = "The source has no rows for the day, and the wait is over. Load the
 @contextmanager
 def findings_file(context: Context) -> Iterator[Path]:
     """What a job writes to this file reaches the run's alert, whether or not the task succeeds."""
-    with TemporaryDirectory() as folder:
+    with no_retry_after_user_error(), TemporaryDirectory() as folder:
         path = Path(folder, _KEY)
         try:
             yield path
@@ -100,10 +102,12 @@ def missed_deadline(channel: str, context: Mapping[str, Any]) -> None:
         send(channel, f"{run['dag_id']} for {day_of((run['conf'] or {}).get('day'), *times)} is late", body, {})
 
 
-def deadlines(settings: Settings) -> list[DeadlineAlert] | None:
-    """A run that hangs never reaches its alert tasks, so the scheduler watches the clock."""
+def deadline_options(settings: Settings) -> dict[str, Any]:
+    """A run that hangs never reaches its alert tasks, so the scheduler watches the clock. It can from Airflow 3.2."""
+    if not (settings.alerts.connections and hasattr(sdk, "SyncCallback")):
+        return {}
     today = datetime.now(UTC).date()
     until_due = complete_at(today - timedelta(days=1), settings) - datetime.combine(today, time(), UTC)
     interval = max(until_due, timedelta()) + timedelta(hours=settings.checks.max_hours_to_publish)
-    calls = [SyncCallback(missed_deadline, {"channel": channel}) for channel in settings.alerts.connections]
-    return [DeadlineAlert(DeadlineReference.DAGRUN_QUEUED_AT, interval, call) for call in calls] or None
+    calls = [sdk.SyncCallback(missed_deadline, {"channel": channel}) for channel in settings.alerts.connections]
+    return {"deadline": [sdk.DeadlineAlert(sdk.DeadlineReference.DAGRUN_QUEUED_AT, interval, call) for call in calls]}

@@ -1,11 +1,15 @@
 """Which failures are worth another try."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 
-from airflow.sdk import Context, RetryDecision, RetryPolicy
+from airflow.providers.common.compat.sdk import AirflowFailException
 
 from relcascade.errors import EXIT_USER_ERROR, UserError
+
+RETRIES = {"retries": 2, "retry_delay": timedelta(minutes=5)}
 
 
 def exit_code(error: BaseException) -> int | None:
@@ -14,15 +18,12 @@ def exit_code(error: BaseException) -> int | None:
     return int(match[1]) if match else None
 
 
-class RetryUnlessUserError(RetryPolicy):
+@contextmanager
+def no_retry_after_user_error() -> Iterator[None]:
     """Bad data and bad settings fail the same way every time; a lost executor does not."""
-
-    def evaluate(
-        self, exception: BaseException, try_number: int, max_tries: int, context: Context | None = None
-    ) -> RetryDecision:
-        if isinstance(exception, UserError) or exit_code(exception) == EXIT_USER_ERROR:
-            return RetryDecision.fail("Bad data or settings: the task's log names the fix.")
-        return RetryDecision.default()
-
-
-RETRIES = {"retries": 2, "retry_delay": timedelta(minutes=5), "retry_policy": RetryUnlessUserError()}
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, UserError) or exit_code(error) == EXIT_USER_ERROR:
+            raise AirflowFailException("Bad data or settings: the task's log names the fix.") from error
+        raise

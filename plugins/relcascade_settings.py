@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from airflow.sdk import Connection
-from airflow.sdk.exceptions import AirflowNotFoundException
+from airflow.providers.common.compat.sdk import AirflowNotFoundException, BaseHook
 
 from relcascade.config.settings import ENVIRONMENT_VARIABLE, Settings, load_settings
 from relcascade.warehouse.launch import CATALOG_LOGIN, SETTINGS_POINTER
@@ -31,7 +30,7 @@ def logins() -> Iterator[None]:
     try:
         for connection_id, names in _LOGINS.items():
             with suppress(AirflowNotFoundException):
-                connection = Connection.get(connection_id)
+                connection = BaseHook.get_connection(connection_id)
                 os.environ.update(zip(names, (connection.login or "", connection.password or ""), strict=True))
         yield
     finally:

@@ -18,7 +18,7 @@ import relcascade_daily, relcascade_maintenance, relcascade_release
 def describe(task):
     return {
         "after": sorted(task.upstream_task_ids), "outlets": [asset.name for asset in task.outlets],
-        "retry": [task.retries, type(task.retry_policy).__name__], "scores": list(getattr(task, "scores", ())),
+        "retries": task.retries, "scores": list(getattr(task, "scores", ())),
     }
 modules = relcascade_daily, relcascade_release, relcascade_maintenance
 dags = {module.dag.dag_id: {task.task_id: describe(task) for task in module.dag.tasks} for module in modules}
@@ -53,9 +53,9 @@ def test_published_tables_are_assets(parsed):
     assert parsed["relcascade_daily"]["publish"]["outlets"] == [f"relcascade.{name}" for name in tables.split()]
 
 
-def test_every_task_has_the_retry_policy_and_parsing_loads_nothing_heavy(parsed):
+def test_every_task_is_retried_and_parsing_loads_nothing_heavy(parsed):
     tasks = [task for name in ("daily", "release", "maintenance") for task in parsed[f"relcascade_{name}"].values()]
-    assert {tuple(task["retry"]) for task in tasks} == {(2, "RetryUnlessUserError")}
+    assert {task["retries"] for task in tasks} == {2}
     assert parsed["heavy"] == []
 
 
@@ -79,15 +79,18 @@ def test_a_day_is_complete_after_midnight_in_the_sources_zone(tmp_path):
     )
 
 
-def test_bad_data_is_not_retried_and_other_failures_are():
-    from relcascade_retry import RetryUnlessUserError
+@pytest.mark.parametrize(
+    ("error", "retried"),
+    [(UserError("no"), False), (RuntimeError("Error code is: 78."), False), (RuntimeError("Error code is: 1."), True)],
+)
+def test_bad_data_is_not_retried_and_other_failures_are(error, retried):
+    from airflow.sdk.exceptions import AirflowFailException
 
-    errors = [UserError("no"), RuntimeError("Error code is: 78."), RuntimeError("Error code is: 1.")]
-    assert [RetryUnlessUserError().evaluate(error, 1, 2).action.value for error in errors] == [
-        "fail",
-        "fail",
-        "default",
-    ]
+    from relcascade_alerts import findings_file
+
+    context = {"ti": SimpleNamespace(xcom_push=lambda key, text: None)}
+    with pytest.raises(RuntimeError if retried else AirflowFailException), findings_file(context):
+        raise error
 
 
 def test_the_daily_run_goes_before_a_backfill():
