@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Each file stays on one worker, and the files keep the order that tests/conftest.py gives them.
 TWO_WORKERS := --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test quick faults cluster llm wheel lint docs
+.PHONY: demo test quick faults cluster platforms llm wheel lint docs
 
 demo: .venv/installed
 	$(BIN)/relcascade demo demo
@@ -14,7 +14,7 @@ test: lint
 quick: lint
 	$(BIN)/pytest -m "not slow and not long" $(TWO_WORKERS)
 
-faults cluster llm wheel: .venv/installed
+faults cluster platforms llm wheel: .venv/installed
 	$(BIN)/pytest tests/$@
 
 lint: .venv/installed
