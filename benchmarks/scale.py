@@ -122,14 +122,15 @@ def _add_history(settings: Settings) -> int:
 
 
 def _run_day(folder: Path, number: int) -> dict[str, float]:
-    """Adds the CPU seconds and the MiB read by all the command's processes, which depend less on the machine's load."""
+    """Adds the CPU seconds of all its processes and the MiB that Java read, which depend less on the machine's load."""
     ours, used = set(psutil.Process().children(recursive=True)), {}
     with ThreadPoolExecutor(1) as pool:
         run = pool.submit(watch, [RELCASCADE, "run", "--day", _DAY + timedelta(days=number)], folder / FILE_NAME)
         while wait([run], timeout=0.25).not_done:
             for process in set(psutil.Process().children(recursive=True)) - ours:
                 with suppress(psutil.Error):  # It may have ended.
-                    used[process] = sum(process.cpu_times()[:2]), process.io_counters().read_chars / 2**20
+                    read = process.io_counters().read_chars if process.name() == "java" else 0
+                    used[process] = sum(process.cpu_times()[:2]), read / 2**20
     cpu_seconds, read_mib = map(sum, zip(*used.values(), strict=True))
     return run.result() | {"cpu_seconds": cpu_seconds, "read_mib": read_mib}
 

@@ -74,7 +74,8 @@ def test_the_oldest_airflow_is_the_projects_floor_and_loads_every_dag(airflow):
     assert {dag["dag_id"] for dag in dags} == {f"relcascade_{name}" for name in ("daily", "maintenance", "release")}
 
 
-def test_it_publishes_a_day(airflow):
+def test_it_publishes_a_day(airflow, inbox):
+    airflow.environment["AIRFLOW_CONN_SMTP_DEFAULT"] = inbox.connections["smtp_default"]  # The run warns: it is late.
     airflow(f"dags test relcascade_daily {DAY}")
     done = airflow.run("relcascade", "sql", "SELECT count(*) AS n FROM labels", "--format", "json")
     assert json.loads(done.stdout) == [{"n": 72}], done.stderr
