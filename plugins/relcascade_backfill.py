@@ -2,6 +2,7 @@
 
 import re
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -23,6 +24,11 @@ class RecentDaysFirst(PriorityWeightStrategy):
         return 1 if is_old or (ti.run_id or "").startswith("backfill") else 100
 
 
+def _live_release() -> str | None:
+    with logins():
+        return Releases(project_settings().storage.releases).live_name()
+
+
 @hookimpl
 def on_dag_run_running(dag_run: Any, msg: str) -> None:
     """Pins a backfill's release when its first run starts. A task can't do it, since it doesn't know its backfill."""
@@ -30,8 +36,9 @@ def on_dag_run_running(dag_run: Any, msg: str) -> None:
         return
     conf = backfill.dag_run_conf or {}
     if not conf.get("release"):
-        with logins():
-            backfill.dag_run_conf = conf = conf | {"release": Releases(project_settings().storage.releases).live_name()}
+        # In this thread, Airflow 3.0 would close the scheduler's database session when it looks up a connection.
+        with ThreadPoolExecutor(1) as pool:
+            backfill.dag_run_conf = conf = conf | {"release": pool.submit(_live_release).result()}
     dag_run.conf = (dag_run.conf or {}) | {"release": conf["release"]}
 
 
