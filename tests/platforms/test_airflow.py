@@ -84,6 +84,7 @@ def test_it_publishes_a_day(airflow, inbox):
 
 def test_bad_data_fails_at_the_first_try_and_sends_one_alert(airflow, inbox):
     airflow.environment["AIRFLOW_CONN_SMTP_DEFAULT"] = inbox.connections["smtp_default"]
+    inbox.mail.clear()
     (airflow.project / "log.parquet").unlink()
     done = airflow.run("airflow", "dags", "test", "relcascade_daily", "2026-01-06")
     assert done.returncode
