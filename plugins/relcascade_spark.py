@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from airflow.providers.apache.spark.operators.spark_submit import SparkSubmitOperator
+from airflow.providers.common.compat.sdk import AirflowNotFoundException
 from airflow.sdk import Connection, Context
-from airflow.sdk.exceptions import AirflowNotFoundException
 
 from relcascade.config.settings import settings_path
 from relcascade.warehouse.java import require_java

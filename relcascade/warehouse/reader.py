@@ -76,7 +76,7 @@ class SparkTable:
 
     def frame(self, snapshot: int, where: Where) -> DataFrame:
         conditions = (F.col(name).isin(list(values)) for name, values in where.items())
-        return reduce(DataFrame.where, conditions, self._warehouse._version(self._table, snapshot))
+        return reduce(DataFrame.where, conditions, self._warehouse.read_snapshot(self._table, snapshot))
 
     def batches(self, snapshot: int, columns: Sequence[str], where: Where) -> Iterator[pa.RecordBatch]:
         return stream(self.frame(snapshot, where).select(*columns))

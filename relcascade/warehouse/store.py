@@ -84,15 +84,9 @@ class Warehouse:
     def read_frozen(self, table: Table) -> DataFrame:
         """Reads the table's current snapshot. A frame that is built on it stays cached when the table is written to."""
         snapshot = self._snapshot(table)
-        return self.rows(table, []) if snapshot is None else self._version(table, snapshot)
+        return self.rows(table, []) if snapshot is None else self.read_snapshot(table, snapshot)
 
-    def read_replaced(self, table: Table, **where: object) -> DataFrame:
-        """Rows that a later commit has replaced, from the newest snapshot that holds them."""
-        history = self.metadata(table, "history").orderBy(F.desc("made_current_at")).select("snapshot_id").collect()
-        versions = (self._version(table, snapshot).where(_matching(where)) for (snapshot,) in history)
-        return next((rows for rows in versions if not rows.isEmpty()), self.rows(table, []))
-
-    def _version(self, table: Table, snapshot: int) -> DataFrame:
+    def read_snapshot(self, table: Table, snapshot: int) -> DataFrame:
         """Reads one snapshot, adding null columns if it was written in an earlier format."""
         rows = self.spark.read.option("versionAsOf", snapshot).table(self.open(table))
         if missing := set(table.types) - set(rows.columns):
