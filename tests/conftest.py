@@ -33,6 +33,10 @@ def pytest_collection_finish():
     gc.freeze()  # Otherwise each full collection would walk through all of torch, transformers and Airflow.
 
 
+def pytest_unconfigure():
+    gc.unfreeze()
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
     os.environ["RELCASCADE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
