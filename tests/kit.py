@@ -15,7 +15,7 @@ DECODERS = ["llama", "gemma"]
 # On tiny data, a JVM spends its time loading and compiling classes. These options make that cheaper.
 JAVA_OPTIONS = (
     "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSerialGC -Xms1g -XX:MetaspaceSize=400m "
-    "-XX:CompileThresholdScaling=1 -XX:+UseTransparentHugePages -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
+    "-XX:CompileThresholdScaling=1 -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
 )
 # These settings spare Spark the preparations that only pay off on large data.
 TINY_DATA = {

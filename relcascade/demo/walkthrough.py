@@ -3,8 +3,9 @@
 import logging
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from datetime import UTC, datetime
+from importlib import import_module
 from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
@@ -22,7 +23,6 @@ from relcascade.judgments.ratings import read_ratings
 from relcascade.training.calibrate import build_release
 from relcascade.training.promote import promote
 from relcascade.training.summaries import describe_release
-from relcascade.training.train import train
 from relcascade.warehouse.store import open_warehouse
 
 log = logging.getLogger(__name__)
@@ -53,11 +53,13 @@ def run_demo(project: Path) -> None:
     path.write_bytes(text)
     write_shop(project / "data", rare_queries=RARE_QUERIES)
     settings = load_settings(path)
-    with ThreadPoolExecutor() as background, open_warehouse(settings) as warehouse:
+    with ThreadPoolExecutor() as background, ExitStack() as stack:
+        training = background.submit(import_module, "relcascade.training.train")  # torch loads while Java starts.
+        warehouse = stack.enter_context(open_warehouse(settings))
         migration = background.submit(airflow, project, "db", "migrate")
         file = RatingFile(project / "data" / "labels.csv")
         import_ratings(warehouse, file, *read_ratings(file, settings, datetime.now(UTC)))
-        train(settings, lambda _: nullcontext(warehouse), settings.stages)
+        training.result().train(settings, lambda _: nullcontext(warehouse), settings.stages)
         release = build_release(warehouse)
         log.info("%s", describe_release(release))
         promote(warehouse, release)

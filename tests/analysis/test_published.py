@@ -61,6 +61,7 @@ def shop(new_shop):
     }
     shop = new_shop(sources=sources, metrics={"k": [3, 10]})
     shop.log = log(FIRST, QUERIES[:50]) + log(SECOND, QUERIES[:2] + QUERIES[14:])
+    shop.log.append((FIRST, "plain", None, "00 x", 1, 1, 0.5, "phone"))
     shop.write(shop.log, TITLES, "views", "score", "device")
     shop.live = shop.release(share=1)
     for day in (FIRST, SECOND):
@@ -223,9 +224,14 @@ def test_an_audit_comes_back_from_a_spreadsheet_and_corrects_its_own_day_only(sh
     assert set(shop.table(published.TRAINING_DATA)["query"]) == set(QUERIES) - audited
     period = Period.between(shop.warehouse, None, None)  # A period keeps the snapshots that it first read.
     found = compare_published(period, RANKERS, 3, 0).figures
-    human = shop.table(published.DAILY_NDCG, slice="all", k=3, day=FIRST).set_index("ranker")["human_ndcg"]
+    figures = shop.table(published.QUERY_NDCG, k=3, day=FIRST).set_index(["ranker", "query"])
+    old, new = (figures.loc[ranker][["human_ndcg", "expected_ndcg"]] for ranker in RANKERS)
+    gaps = new - old
+    human, predicted = gaps.dropna().T.to_numpy()
+    slope = max(np.polyfit(predicted, human, 1)[0], 0)
+    by_regression = human.mean() + slope * (gaps["expected_ndcg"].mean() - predicted.mean())
     assert found["audit"] == {"queries": 39, "needed": 30, "days": str(FIRST)}
-    assert found["corrected_difference"]["mean"] == pytest.approx(human[RANKERS[1]] - human[RANKERS[0]], abs=0.02)
+    assert found["corrected_difference"]["mean"] == pytest.approx(by_regression, abs=1e-5)
     (found,) = rater_agreement(period)
     assert (found["pairs_rated_twice"], found["between_raters"]) == (6, pytest.approx(1 / 6))
     groups = guardrail(period, "score", 0.9)["groups"]

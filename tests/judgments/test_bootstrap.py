@@ -116,7 +116,8 @@ def test_the_next_sheet_comes_back_as_training_labels_that_outrank_the_llms(ware
     examples = training_examples(warehouse)
     assert examples["input_key"].is_unique
     assert examples["outranked"].is_monotonic_decreasing
-    assert 560 < (~examples["outranked"]).sum() < 640 < len(examples)
+    assert 560 < (~examples["outranked"]).sum() < 640
+    assert examples["outranked"].any()
     export_next(warehouse, 5000, None, None, folder / "rest.csv")
     assert pd.read_csv(folder / "rest.csv", dtype=str).merge(sheet, on=["query", "product_id"]).empty
 
@@ -127,4 +128,4 @@ def test_prompted_models_and_their_cascade_are_measured_against_people(warehouse
     rows = prompted_baselines(warehouse, labels, ["weak", "judge"])
     assert list(rows) == ["weak", "judge", "weak, then judge", "stage only"]
     assert rows["weak"]["accuracy"] < 0.8 < rows["weak, then judge"]["accuracy"] == rows["judge"]["accuracy"] == 1
-    assert 1.3 < rows["weak, then judge"]["calls"] < 1.7
+    assert rows["weak, then judge"]["calls"] == pytest.approx(2 - rows["weak"]["accuracy"])

@@ -132,7 +132,7 @@ def test_a_worse_candidate_is_not_promoted_and_one_stage_is_replaced_alone(first
     candidate = build_release(warehouse)
     small, large = (stage.model_version for stage in candidate.trained_stages)
     assert count_by(warehouse.read(STAGE_SCORES), "model_version") == before | {large: before[small]}
-    with pytest.raises(UserError, match=f"not promoted.*better than guessing.*release promote {candidate.name}"):
+    with pytest.raises(UserError, match=f"not promoted.*less accurate.*release promote {candidate.name}"):
         promote_if_it_passes(warehouse, candidate)
     store = Releases(folder / "releases")
     assert store.live_name() == first.name
@@ -162,6 +162,9 @@ def test_a_recalibration_keeps_the_live_models_and_one_without_a_comparison_is_n
         evaluation = again.evaluation | {"against_live": against}
         with pytest.raises(UserError, match=message):
             promote_if_it_passes(warehouse, again.model_copy(update={"evaluation": evaluation}))
+    guessing = again.evaluation | {"kappa": 0.05, "kappa_interval": (-0.03, 0.13)}
+    with pytest.raises(UserError, match="better than guessing"):
+        promote_if_it_passes(warehouse, again.model_copy(update={"evaluation": guessing}))
 
 
 def test_after_a_change_of_split_the_live_release_is_compared_only_on_queries_that_it_held_out(first, project):
