@@ -26,6 +26,7 @@ def export_next(warehouse: Warehouse, count: int, first: date | None, last: date
     pairs = pairs[~pd.MultiIndex.from_frame(pairs[_PAIR]).isin(labelled)][:wanted]
     if pairs.empty:
         raise UserError("The log has no unlabelled pair on those days. Give other days with --from and --to.")
+    pairs = pairs.sample(frac=1, random_state=0)  # Otherwise the sheet would repeat the pairs that `bootstrap` drew.
     chosen = pairs.iloc[spread_over_queries(pairs["query"], labelled.get_level_values(0).to_series(), count)]
     rows = chosen.sort_values(["query", "input_key"])[["query", "product_text", "locale", "product_id"]]
     sheets.write_sheet(iter(rows.to_dict("records")), sheets.RatingPurpose("train"), settings.scale, path)

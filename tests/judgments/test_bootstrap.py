@@ -116,8 +116,7 @@ def test_the_next_sheet_comes_back_as_training_labels_that_outrank_the_llms(ware
     examples = training_examples(warehouse)
     assert examples["input_key"].is_unique
     assert examples["outranked"].is_monotonic_decreasing
-    assert 560 < (~examples["outranked"]).sum() < 640
-    assert examples["outranked"].any()
+    assert 560 < (~examples["outranked"]).sum() < 640 < len(examples)
     export_next(warehouse, 5000, None, None, folder / "rest.csv")
     assert pd.read_csv(folder / "rest.csv", dtype=str).merge(sheet, on=["query", "product_id"]).empty
 
