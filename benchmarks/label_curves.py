@@ -15,9 +15,9 @@ from sklearn.metrics import cohen_kappa_score
 from benchmarks.projects import EXAMPLE
 from relcascade.config.settings import Settings, load_settings
 from relcascade.config.stages import Stage
-from relcascade.models.finetune import finetune
 from relcascade.models.scorer import Scorer
 from relcascade.models.text import clean_text, normalize_query
+from relcascade.models.tuning.finetune import finetune
 
 _TEST_PAIRS = 2500
 

@@ -21,7 +21,7 @@ from pyspark.sql import functions as F
 
 from benchmarks.processes import RELCASCADE, watch
 from relcascade.config.settings import FILE_NAME, Settings, load_settings
-from relcascade.models.finetune import finetune
+from relcascade.models.tuning.finetune import finetune
 from relcascade.tables.history import STAGE_SCORES
 from relcascade.tables.table import Table
 from relcascade.warehouse.catalog import local_path

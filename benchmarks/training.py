@@ -21,9 +21,9 @@ from relcascade.cascade.bounds import standard_error
 from relcascade.config.settings import Settings, load_settings
 from relcascade.config.stages import Stage
 from relcascade.models import CARD_FILE
-from relcascade.models.finetune import finetune
 from relcascade.models.scorer import Scorer
-from relcascade.models.trainer import autocast_dtype, training_arguments
+from relcascade.models.tuning.finetune import finetune
+from relcascade.models.tuning.trainer import autocast_dtype, training_arguments
 
 
 def plain_trainer(settings: Settings, stage: Stage, examples: pd.DataFrame, folder: Path) -> None:

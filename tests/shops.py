@@ -18,7 +18,7 @@ ARCHITECTURES = {"encoder": "bert", "middle": "gemma", "large": "llama"}
 
 @pytest.fixture(scope="session")
 def models(tmp_path_factory):
-    from relcascade.models.finetune import finetune
+    from relcascade.models.tuning.finetune import finetune
 
     folder = tmp_path_factory.mktemp("models")
     for name, architecture in ARCHITECTURES.items():

@@ -1,3 +1,3 @@
-"""Fine-tunes the stages' models (finetune.py), and scores (query, product) pairs with them (scorer.py)."""
+"""Fine-tunes the stages' models (tuning/), and scores (query, product) pairs with them (scorer.py)."""
 
 CARD_FILE = "relcascade.json"

@@ -56,7 +56,7 @@ def study_of_project(goal: dict[str, Any], slices: list[str], untuned: bool, llm
     if untuned and settings.stages[-1].spark.gpus and not visible_gpus():
         log.warning("The largest model is not measured before fine-tuning, because that needs a GPU on this host.")
     elif untuned:
-        from relcascade.models.pretrained import untuned_features  # Imported here, because it loads torch.
+        from relcascade.models.tuning.pretrained import untuned_features  # Imported here, because it loads torch.
 
         log.info("Running %s without fine-tuning, as a baseline", settings.stages[-1].model)
         texts = inputs["query"].tolist(), inputs["product_text"].tolist()

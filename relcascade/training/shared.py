@@ -18,8 +18,8 @@ from pyspark.sql import SparkSession
 from relcascade.config.stages import Stage
 from relcascade.folders import Folder, cache_folder
 from relcascade.models.card import Card
-from relcascade.models.finetune import run_training, write_examples
-from relcascade.models.trainer import COMPLETE
+from relcascade.models.tuning.finetune import run_training, write_examples
+from relcascade.models.tuning.trainer import COMPLETE
 from relcascade.release import TRAININGS
 from relcascade.scoring.devices import run_task, task_gpus, visible_gpus
 from relcascade.scoring.tasks import reporting

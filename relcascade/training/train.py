@@ -15,9 +15,9 @@ from relcascade.config.stages import Stage
 from relcascade.errors import UserError
 from relcascade.folders import is_url
 from relcascade.models.card import Card, model_lock
-from relcascade.models.finetune import finetune
-from relcascade.models.fingerprint import is_up_to_date, new_card
-from relcascade.models.pretrained import base_config, stage_device
+from relcascade.models.tuning.finetune import finetune
+from relcascade.models.tuning.fingerprint import is_up_to_date, new_card
+from relcascade.models.tuning.pretrained import base_config, stage_device
 from relcascade.scoring.stage_models import latest_location
 from relcascade.training.distill import label_with_teacher
 from relcascade.training.examples import training_examples

@@ -17,7 +17,7 @@ import pytest
 from relcascade.config.settings import load_settings
 from relcascade.demo.generate import DAYS, write_shop
 from relcascade.errors import EXIT_USER_ERROR
-from relcascade.models.finetune import finetune
+from relcascade.models.tuning.finetune import finetune
 from tests.cli.test_interrupt import as_in_a_terminal
 from tests.kit import add_release, colour_examples, tiny_model
 from tests.operations.test_relocate import table_files

@@ -11,10 +11,10 @@ from relcascade.config.stages import Stage
 from relcascade.errors import UserError
 from relcascade.models import forward
 from relcascade.models.batching import tree_batches
-from relcascade.models.finetune import finetune
 from relcascade.models.prefixes import build_prefix_tree, shared_lengths
 from relcascade.models.scorer import Scorer
 from relcascade.models.shortcuts import skip_unread_work
+from relcascade.models.tuning.finetune import finetune
 from tests.kit import colour_examples, make_settings, tiny_model
 
 EXAMPLES = colour_examples(60)

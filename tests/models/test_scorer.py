@@ -6,9 +6,9 @@ import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from relcascade.config.stages import Stage
-from relcascade.models.finetune import finetune
 from relcascade.models.scorer import Scorer
 from relcascade.models.tokens import PairTokenizer
+from relcascade.models.tuning.finetune import finetune
 from tests.kit import DECODERS, ENCODERS, colour_examples, make_settings, poison, tiny_model
 
 EXAMPLES = colour_examples()

@@ -13,10 +13,10 @@ from relcascade.config.settings import Settings
 from relcascade.config.stages import Stage
 from relcascade.errors import UserError
 from relcascade.models.batching import BATCH_TOKENS, batches, choose_device
-from relcascade.models.reranker_head import is_reranker, widen_head
 from relcascade.models.scorer import float_type, quiet_transformers, working_gpus
 from relcascade.models.shortcuts import skip_unread_work
 from relcascade.models.tokens import PairTokenizer, is_decoder
+from relcascade.models.tuning.reranker_head import is_reranker, widen_head
 from relcascade.scale import Scale
 
 ModelAndTokenizer = tuple[torch.nn.Module, transformers.PreTrainedTokenizerBase]

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from relcascade.config.stages import Stage
-from relcascade.models.cut_offs import matching_biases, needs_cut_offs
-from relcascade.models.finetune import finetune
 from relcascade.models.scorer import Scorer
+from relcascade.models.tuning.cut_offs import matching_biases, needs_cut_offs
+from relcascade.models.tuning.finetune import finetune
 from tests.kit import colour_examples, make_settings, tiny_model
 
 

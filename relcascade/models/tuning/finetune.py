@@ -17,9 +17,9 @@ from relcascade.config.stages import Stage
 from relcascade.errors import UserError
 from relcascade.folders import Folder
 from relcascade.models.card import Card, model_lock
-from relcascade.models.fingerprint import is_up_to_date, new_card
 from relcascade.models.scorer import working_gpus
-from relcascade.models.trainer import EXAMPLES, OnCheckpoint, train_model
+from relcascade.models.tuning.fingerprint import is_up_to_date, new_card
+from relcascade.models.tuning.trainer import EXAMPLES, OnCheckpoint, train_model
 
 
 def finetune(

@@ -5,8 +5,8 @@ import pytest
 
 from relcascade.config.data import Template
 from relcascade.config.stages import Stage, Training
-from relcascade.models.finetune import finetune
-from relcascade.models.fingerprint import fingerprint, moved_with_project, recipe
+from relcascade.models.tuning.finetune import finetune
+from relcascade.models.tuning.fingerprint import fingerprint, moved_with_project, recipe
 from tests.kit import colour_examples, make_settings, tiny_model
 
 RELEASED = "2a862d607df7a490"  # What version 0.2.1 stored for these examples and settings.

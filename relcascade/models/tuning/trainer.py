@@ -19,11 +19,11 @@ from relcascade.config.stages import Stage
 from relcascade.errors import UserError
 from relcascade.models.batching import BATCH_TOKENS, training_batches
 from relcascade.models.card import Card
-from relcascade.models.cut_offs import matching_biases, needs_cut_offs
 from relcascade.models.forward import Plain
-from relcascade.models.pretrained import base_config, load_trainable, merge_adapters, stage_device
-from relcascade.models.reranker_head import FITTING_PAIRS, fit_head, is_reranker, last_linear
 from relcascade.models.tokens import PairTokenizer, Tokens
+from relcascade.models.tuning.cut_offs import matching_biases, needs_cut_offs
+from relcascade.models.tuning.pretrained import base_config, load_trainable, merge_adapters, stage_device
+from relcascade.models.tuning.reranker_head import FITTING_PAIRS, fit_head, is_reranker, last_linear
 
 log = logging.getLogger(__name__)
 

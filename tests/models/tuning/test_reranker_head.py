@@ -5,8 +5,8 @@ from sklearn.linear_model import LogisticRegression
 from transformers import AutoModelForSequenceClassification
 
 from relcascade.config.stages import Stage
-from relcascade.models.finetune import finetune
 from relcascade.models.scorer import Scorer
+from relcascade.models.tuning.finetune import finetune
 from tests.kit import colour_examples, make_settings, tiny_model
 
 

@@ -10,11 +10,11 @@ from transformers import AutoModelForSequenceClassification
 
 from relcascade.config.stages import Stage
 from relcascade.errors import UserError
-from relcascade.models import trainer
-from relcascade.models.finetune import finetune
-from relcascade.models.fingerprint import new_card
-from relcascade.models.pretrained import load_trainable, merge_adapters
 from relcascade.models.scorer import Scorer
+from relcascade.models.tuning import trainer
+from relcascade.models.tuning.finetune import finetune
+from relcascade.models.tuning.fingerprint import new_card
+from relcascade.models.tuning.pretrained import load_trainable, merge_adapters
 from relcascade.scale import Scale
 from relcascade.training.shared import SharedTraining
 from tests.kit import WORDS, colour_examples, make_settings, tiny_model

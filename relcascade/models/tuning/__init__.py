@@ -1,0 +1,1 @@
+"""Fine-tunes one stage. `finetune.py` is the way in."""
