@@ -9,7 +9,7 @@ from pyspark.sql import DataFrame
 
 from relcascade.errors import UserError
 from relcascade.models.card import StageModel
-from relcascade.scoring.cache import scores_for
+from relcascade.scoring.cache import INPUT, scores_for
 from relcascade.warehouse.frames import persisting
 from relcascade.warehouse.store import Warehouse
 
@@ -35,4 +35,4 @@ def score_pairs(warehouse: Warehouse, models: Sequence[StageModel], inputs: pd.D
 
 def _to_spark(warehouse: Warehouse, inputs: pd.DataFrame) -> DataFrame:
     columns = [pa.array(inputs[name], pa.string()) for name in INPUT_COLUMNS]
-    return warehouse.spark.createDataFrame(pa.table(columns, ["input_key", "normalized_query", "product_text"]))
+    return warehouse.spark.createDataFrame(pa.table(columns, list(INPUT)))

@@ -11,7 +11,7 @@ from relcascade.metrics.lists import QUERY
 
 TIE = 1e-9
 _TEXTS = ["query", *QUERY]
-_MEANS = [*SIDES, "difference", *(f"{name}_{side}" for name in OTHER_METRICS for side in SIDES)]
+MEANS = [*SIDES, "difference", *(f"{name}_{side}" for name in OTHER_METRICS for side in SIDES)]
 _SUMS = [f"{name}_{side}" for name in ("impressions", "unmatched", "weight", "weighted") for side in SIDES]
 
 
@@ -51,7 +51,7 @@ def paired_queries(pairs: pd.DataFrame) -> pd.DataFrame:
     """From `paired_days`, one row for each query: its means and sums over the days, and the `day` of its worst loss."""
     by_query = pairs.groupby("query_id")
     worst_day = pairs.sort_values(["difference", "day"]).groupby("query_id")["day"].first()
-    return pd.concat([by_query[_MEANS].mean(), by_query[_SUMS].sum(min_count=1), worst_day], axis=1)
+    return pd.concat([by_query[MEANS].mean(), by_query[_SUMS].sum(min_count=1), worst_day], axis=1)
 
 
 class Pairing(NamedTuple):

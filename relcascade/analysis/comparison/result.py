@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from relcascade.analysis.comparison.audit import Candidates, imported_audit, sheet_audit
-from relcascade.analysis.comparison.pairing import TIE, pair_sides
+from relcascade.analysis.comparison.pairing import MEANS, TIE, pair_sides
 from relcascade.analysis.comparison.sheet import blank_sheet, sheet_grades
 from relcascade.analysis.comparison.sides import OTHER_METRICS, SIDES, Sides
 from relcascade.analysis.comparison.wording import describe_comparison
@@ -81,9 +81,8 @@ class Comparison:
     @property
     def queries(self) -> pd.DataFrame:
         """One row for each query, from the worst loss to the best win. `first` and `second` are the sides' NDCG."""
-        columns = [*SIDES, "difference", *(f"{name}_{side}" for name in OTHER_METRICS for side in SIDES)]
         rows = self._pairing.sample.sort_values(["difference", *QUERY], ignore_index=True)
-        return rows[["query", "locale", *columns]].astype({"query": object, "locale": object})
+        return rows[["query", "locale", *MEANS]].astype({"query": object, "locale": object})
 
     def sheet(self, pairs: int = 1000, seed: int = 0) -> pd.DataFrame:
         """About this many pairs for people to grade. With its column `grade` filled in, it serves as the `audit`.
