@@ -26,7 +26,8 @@ def pytest_collection_modifyitems(items):
     for item in on_spark:
         item.add_marker(pytest.mark.slow)
     spark_files = {item.path for item in on_spark}
-    items.sort(key=lambda item: (item.path.name != "test_runs.py", item.path not in spark_files))
+    places = {"test_runs.py": 0, "test_corrections.py": 2}  # The second changes a shop that other files read.
+    items.sort(key=lambda item: places.get(item.path.name, 1 if item.path in spark_files else 3))
 
 
 def pytest_collection_finish():

@@ -8,6 +8,7 @@ of the original 2,315. "People alone" grade random whole queries until their int
 """
 
 import argparse
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ import pandas as pd
 import pyarrow as pa
 
 from relcascade.analysis.comparison.audit import Candidates, draw_queries
-from relcascade.analysis.comparison.pairing import pair_sides
+from relcascade.analysis.comparison.pairing import pair_sides, worst_losses
 from relcascade.analysis.comparison.sides import SIDES, Sides
 from relcascade.analysis.queries import Graded
 from relcascade.config.running import Metrics
@@ -50,12 +51,12 @@ def lists_of(pairs: pd.DataFrame, order: str) -> Graded:
 
 def query_figures(pairs: pd.DataFrame, order: str) -> pd.DataFrame:
     """Each query's `difference` by the judge, its `predicted` and `human` ones, its `deviation` and its `size`."""
-    lists, scale = lists_of(pairs, order), Scale()
+    lists, scale, grades = lists_of(pairs, order), Scale(), pairs["grade"].to_numpy()
     sides, by_people = (
         Sides.of_lists(each, SIDES, "", Metrics(), scale)
-        for each in (lists, lists.regraded(pairs["grade"].to_numpy(), scale))
+        for each in (lists, lists.regraded(grades, np.eye(scale.size)[grades]))
     )
-    model, human = pair_sides(sides, 0), pair_sides(by_people, 0)
+    model, human = (pair_sides(each, partial(worst_losses, count=0)) for each in (sides, by_people))
     assert model
     assert human
     candidates = Candidates.of(sides, model)

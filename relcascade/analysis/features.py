@@ -15,7 +15,9 @@ from relcascade.metrics.dcg import grade_gains
 from relcascade.metrics.intervals import estimate, format_interval
 from relcascade.metrics.lists import QUERY
 from relcascade.metrics.on_spark import query_batch
-from relcascade.tables.published import QUERY_NDCG
+from relcascade.tables.published import LABELS, QUERY_NDCG
+from relcascade.tables.table import PAIR
+from relcascade.tables.working import RESULTS
 from relcascade.terminal import table
 from relcascade.warehouse.frames import persisting
 from relcascade.warehouse.inputs import query_hash_fraction
@@ -74,7 +76,9 @@ def judge_features(period: Period, names: Sequence[str], k: int | None) -> dict[
     release, names, k = period.release(), period.features(*names), period.cut_off(k)
     latest = F.max(F.struct("day", "ideal_dcg")).alias("latest")
     lists = period.read(QUERY_NDCG).where(F.col("k") == k).groupBy("ranker", *QUERY).agg(latest)
-    results = period.graded_results().join(lists.select("*", "latest.*"), ["day", "ranker", *QUERY], "inner")
+    labels = period.read(LABELS).select("day", *PAIR, "grade", "probabilities")
+    results = period.read(RESULTS).join(labels, ["day", *PAIR], "left")
+    results = results.join(lists.select("*", "latest.*"), ["day", "ranker", *QUERY], "inner")
     gain = F.coalesce(F.get(F.lit(grade_gains(period.metrics, settings.scale.size).tolist()), "grade"), F.lit(0.0))
     soft_grade = F.when(F.col("grade").isNotNull(), dot(F.col("probabilities"), range(settings.scale.size)))
     columns = ("ranker", *QUERY, "list_id", "position", "product_id", "impressions", "features", "ideal_dcg")

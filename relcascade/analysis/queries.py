@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 ROWS_IN_MEMORY = 500_000
 _PAIR = [*QUERY, "product_id"]
+_TEXTS = ["product_text", "input_key"]
 _SHOWN = ["position", "share", "product_id", "product_text", "grade", "confidence", "decided_by"]
 
 
@@ -61,28 +62,30 @@ class Graded(NamedTuple):
     """The lists of one day or of some files, with the labels of their products."""
 
     results: pa.Table  # It has the `TYPICAL_COLUMNS`.
-    labels: pa.Table  # It has the `LABEL_COLUMNS` and `confidence`.
+    labels: pa.Table  # It has the `LABEL_COLUMNS` and `confidence`, and for a published day `input_key`.
 
     @classmethod
     def published(cls, day: "Period", queries: Collection[str]) -> "Graded":
         """What every ranker showed for these normalized queries, in any locale."""
-        texts = day.arrow(PAIRS, [*_PAIR, "product_text"], normalized_query=queries)
+        texts = day.arrow(PAIRS, [*_PAIR, *_TEXTS], normalized_query=queries)
         columns = [name for name in (*LABEL_COLUMNS, "confidence") if name != "product_text"]
         labels = day.arrow(LABELS, columns, normalized_query=queries)
         numbered = labels.select(_PAIR).append_column("row", pa.array(np.arange(len(labels))))
-        text = numbered.join(texts, _PAIR, join_type="left outer").sort_by("row")["product_text"]
+        texts = numbered.join(texts, _PAIR, join_type="left outer").sort_by("row")
+        for name in _TEXTS:
+            labels = labels.append_column(name, texts[name])
         results = day.arrow(RESULTS, TYPICAL_COLUMNS, normalized_query=queries)
-        return cls(results, labels.append_column("product_text", text))
+        return cls(results, labels)
 
     def only(self, ids: Iterable[int]) -> "Graded":
         """Keeps the queries with these `query_ids`."""
         wanted = np.fromiter(ids, np.uint64)
         return Graded(*(table.filter(np.isin(query_ids(table), wanted)) for table in self))
 
-    def regraded(self, grades: np.ndarray, scale: Scale) -> "Graded":
-        """Puts people's grades, one for each label, in place of the model's."""
+    def regraded(self, grades: np.ndarray, probabilities: np.ndarray) -> "Graded":
+        """Puts other grades and probabilities, one of each for each label, in place of the labels' own."""
         labels = self.labels.drop_columns(["grade", "probabilities"]).append_column("grade", pa.array(grades))
-        return Graded(self.results, labels.append_column("probabilities", pa.array(list(np.eye(scale.size)[grades]))))
+        return Graded(self.results, labels.append_column("probabilities", pa.array(list(probabilities))))
 
     def measure(self, metrics: Metrics, scale: Scale, day: int = 0) -> pa.Table:
         """Returns the `query_metrics` of the lists, without slices, and with the number of their `day`."""

@@ -1,6 +1,7 @@
 """The two routing rules. After each stage, a rule either accepts a pair's grade or defers the pair to the next stage.
 
 A rule reads `history`, the raw probabilities of the stages so far, and `combined`, their ensemble's probabilities.
+Its `reason` puts a decision into words, for `relcascade explain`.
 """
 
 from typing import Literal, NamedTuple
@@ -39,6 +40,10 @@ class PaperRule(Section):
             return Verdict(np.where(accept, "accepted", "deferred"), grade, confidence)
         return Verdict(np.where(accept, "accepted", "voted"), np.where(accept, grade, vote(history)), confidence)
 
+    def reason(self, stage: int, signal: float) -> str:
+        relation = "above" if signal > self.thresholds[stage] else "not above"
+        return f"Its calibrated confidence of {signal:.3f} is {relation} its threshold of {self.thresholds[stage]:.3f}."
+
 
 def uncertainty_features(combined: np.ndarray) -> np.ndarray:
     """The features from which the gain rule predicts whether the next stage will correct a pair's grade."""
@@ -65,3 +70,12 @@ class GainRule(Section):
         gain = uncertainty_features(combined) @ self.predictors[stage]
         accept = answered(history[:, stage]) & (gain <= self.thresholds[stage])
         return Verdict(np.where(accept, "accepted", "deferred"), combined.argmax(axis=1), gain)
+
+    def reason(self, stage: int, signal: float) -> str:
+        if stage == len(self.thresholds):
+            return "The release runs no further stage, and combines the answers so far."
+        relation = "at most" if signal <= self.thresholds[stage] else "above"
+        return (
+            f"The next stage was predicted to change the chance of a right grade by {signal:+.3f}, "
+            f"which is {relation} the threshold of {self.thresholds[stage]:+.3f}."
+        )

@@ -48,7 +48,8 @@ _COMMANDS: list[Any] = [
     *(project.init, project.demo, project.doctor, judgments.import_, judgments.bootstrap),
     *(training.train, training.calibrate, training.evaluate),
     *(days.run, days.backfill, days.accept, label.label),
-    *(analysis.sql, analysis.report, compare.compare, analysis.guardrail, analysis.features, judgments.agreement),
+    *(analysis.sql, analysis.report, compare.compare, analysis.explain),
+    *(analysis.guardrail, analysis.features, judgments.agreement),
     *(project.maintain, project.relocate),
 ]
 for _command in _COMMANDS:

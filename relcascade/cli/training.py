@@ -44,6 +44,7 @@ def calibrate(
     ] = False,
 ) -> None:
     """Calibrate the trained stages, certify a routing policy, and build a release."""
+    from relcascade.analysis.release_step import measure_step
     from relcascade.config.settings import load_settings
     from relcascade.training.calibrate import build_release, promote_if_it_passes
     from relcascade.training.summaries import describe_release
@@ -55,6 +56,7 @@ def calibrate(
         print(describe_release(release), flush=True)
         if promote:
             promote_if_it_passes(warehouse, release)
+            measure_step(warehouse, release)
     say(_LABEL_DAYS if promote else f"To make this release live, run `relcascade release promote {release.name}`.")
 
 
@@ -133,14 +135,19 @@ def list_all() -> None:
 
 @release_app.command("promote")
 def promote_release(name: Annotated[str, Argument(help="A name from `relcascade release list`.")]) -> None:
-    """Make a release live. Runs that have started keep theirs."""
+    """Make a release live, and measure how far it moves the metrics. Runs that have started keep theirs."""
+    from relcascade.analysis.release_step import measure_step
     from relcascade.config.settings import load_settings
     from relcascade.scoring.stage_models import usable_release
     from relcascade.training.promote import promote
+    from relcascade.warehouse.store import open_warehouse
 
-    release = usable_release(load_settings(), name)
-    with open_project() as warehouse:
+    settings = load_settings()
+    release = usable_release(settings, name)
+    with open_project() as warehouse:  # This session asks for no GPU, so a promotion never waits for one.
         promote(warehouse, release)
+    with open_warehouse(settings, list(map(settings.stage, release.stage_names))) as warehouse:
+        measure_step(warehouse, release)
     say(_LABEL_DAYS)
 
 

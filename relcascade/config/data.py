@@ -43,6 +43,7 @@ class ResultColumns(Section):
     locale: str | None = None
     impressions: str | None = None
     search_id: str | None = None
+    revenue: str | None = None
 
 
 class ResultSource(Source):

@@ -37,6 +37,7 @@ def build_results(validated: DataFrame, settings: Settings) -> DataFrame:
     ]
     results = rows.groupBy(*_RESULT).agg(
         F.sum("weight").alias("impressions"),
+        F.sum("revenue").alias("revenue"),
         F.count("*").alias("source_rows"),
         F.max(F.struct("weight", "query")).alias("spelling"),
         # Product slices are equal in every row. The log's slices are replaced below.
@@ -47,7 +48,8 @@ def build_results(validated: DataFrame, settings: Settings) -> DataFrame:
     if names := settings.sources.results.slices:
         results = _with_slice_shares(results, rows, names)
     else:
-        results = results.withColumn("slice_shares", F.array().cast(SLICE_SHARES.type))
+        empty = {"slice_shares": F.array().cast(SLICE_SHARES.type), "slice_revenue": F.array().cast("array<double>")}
+        results = results.withColumns(empty)
     query = Window.partitionBy("locale", "normalized_query")
     # The rows already come in this order, which saves a sort. It puts empty searches first, and they take no place.
     in_order = Window.partitionBy(*_RESULT[:4]).orderBy("position")
@@ -62,15 +64,17 @@ def _has_reason(*reasons: str) -> Column:
 
 
 def _with_slice_shares(results: DataFrame, rows: DataFrame, names: Sequence[str]) -> DataFrame:
-    """Adds how a result's impressions split over slices such as the device. `slices` gets the commonest value."""
+    """Adds how impressions and revenue split over slices such as the device. `slices` gets the commonest value."""
     key = F.struct(*_RESULT).alias("result")
-    values = rows.select(key, "weight", F.explode("slices").alias("slice", "slice_value"))
+    values = rows.select(key, "weight", "revenue", F.explode("slices").alias("slice", "slice_value"))
     values = values.where(F.col("slice").isin(*names))
-    weights = values.groupBy("result", "slice", "slice_value").agg(F.sum("weight").alias("weight"))
+    weights = values.groupBy("result", "slice", "slice_value").agg(*(F.sum(n).alias(n) for n in ("weight", "revenue")))
     result = Window.partitionBy("result", "slice")
     share = F.coalesce(F.try_divide("weight", F.sum("weight").over(result)), 1 / F.count("*").over(result))
-    entries = F.sort_array(F.collect_list(F.struct("slice", "slice_value", "share"))).alias("slice_shares")
-    shares = weights.withColumn("share", share).groupBy("result").agg(entries)
+    entry = F.struct(F.struct("slice", "slice_value", "share").alias("share"), "revenue")
+    entries = F.sort_array(F.collect_list(entry))
+    columns = entries["share"].alias("slice_shares"), entries["revenue"].alias("slice_revenue")
+    shares = weights.withColumn("share", share).groupBy("result").agg(*columns)
 
     def commonest(name: Column, value: Column) -> Column:
         own = F.filter("slice_shares", lambda each: each["slice"] == name)

@@ -17,6 +17,7 @@ from relcascade.daily.labels import labelled_pairs, overridden, training_data, u
 from relcascade.daily.lists import rejected_pair_rows
 from relcascade.metrics.aggregates import join_matching_nulls
 from relcascade.metrics.audit import audited_labels
+from relcascade.metrics.defects import defect_totals, with_defect_chance
 from relcascade.metrics.on_spark import measure_queries, whole_queries
 from relcascade.metrics.per_day import daily_ndcg, root_cause_totals, with_audit
 from relcascade.quality import drift, integrity, regression
@@ -115,6 +116,7 @@ class _Publication:
             published.LABELS: labelled.drop("product_text", "best_position", "impressions"),
             published.ROUTING_ATTRIBUTION: warehouse.rows(published.ROUTING_ATTRIBUTION, attribution),
             published.TRAINING_DATA: training_data(labelled, reserved, release.scale, k),
+            published.DEFECTS: defect_totals(with_defect_chance(self._results, labelled, self._settings.metrics, PAIR)),
             **metrics,
         }
         return tables, self._check(tables, labelled, counts) | {"labels": decided.total()}

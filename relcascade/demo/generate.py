@@ -27,13 +27,14 @@ _BRANDS = ("Alder", "Brill", "Corvo", "Dunmore", "Elkin")
 _DISAGREEMENT = {"furniture": 0.02, "kitchen": 0.15, "clothing": 0.35}
 _PURPOSES = ("on sale", "for kids", "for home", "for work", "as a gift", "under 50", "in stock", "best rated")
 _RANKER_NOISE = {"keywords": 1.6, "learned": 0.8}
-_LOG_COLUMNS = ["day", "ranker", "query", "position", "impressions", "score", "product_id"]
+_LOG_COLUMNS = ["day", "ranker", "query", "position", "impressions", "score", "product_id", "revenue"]
 _SAMPLE_SETTINGS = {
     'table = "search.results"': 'path = "search_log.csv"',
     'table = "search.products"': 'path = "products.csv"',
     "# features": 'features = ["score"]',
     "# ranker": 'ranker = "ranker"',
     "# impressions": 'impressions = "impressions"',
+    "# revenue": 'revenue = "revenue"',
     '# slices = ."category': 'slices = ["department"]',
 }
 
@@ -83,6 +84,11 @@ def _rating(query: _Query, item: _Product, rng: random.Random) -> int:
     return grade
 
 
+def _revenue(query: _Query, item: _Product, rank: int, views: int) -> float:
+    """Better products earn more, and so do higher places."""
+    return round(0.05 * views * (1 + _true_grade(query, item)) / rank, 2)
+
+
 def _log(queries: list[_Query], catalogue: list[_Product], rng: random.Random) -> list[tuple[object, ...]]:
     rows: list[tuple[object, ...]] = []
     for day in DAYS:
@@ -90,8 +96,10 @@ def _log(queries: list[_Query], catalogue: list[_Product], rng: random.Random) -
             items = _candidates(query, catalogue, random.Random(query.text), each=3)
             views = int(rng.paretovariate(1) * 5)
             for ranker, noise in _RANKER_NOISE.items():
-                scored = sorted(((rng.gauss(_true_grade(query, item), noise), item.id) for item in items), reverse=True)
-                rows += [(day, ranker, query.text, rank, views, *each) for rank, each in enumerate(scored[:12], 1)]
+                scores = {item: rng.gauss(_true_grade(query, item), noise) for item in items}
+                for rank, item in enumerate(sorted(items, key=scores.__getitem__, reverse=True)[:12], 1):
+                    revenue = _revenue(query, item, rank, views)
+                    rows.append((day, ranker, query.text, rank, views, scores[item], item.id, revenue))
     return rows
 
 
@@ -101,7 +109,8 @@ def _rare_searches(queries: list[_Query], catalogue: list[_Product], count: int)
     for query, purpose in rng.sample(list(product(queries, _PURPOSES)), count):
         for rank, item in enumerate(rng.sample(_candidates(query, catalogue, rng, each=1), 2), 1):
             score = rng.gauss(_true_grade(query, item), _RANKER_NOISE["keywords"])
-            rows.append((DAYS[0] - timedelta(days=1), "keywords", f"{query.text} {purpose}", rank, 1, score, item.id))
+            search = DAYS[0] - timedelta(days=1), "keywords", f"{query.text} {purpose}"
+            rows.append((*search, rank, 1, score, item.id, _revenue(query, item, rank, 1)))
     return rows
 
 

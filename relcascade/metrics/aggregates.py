@@ -6,24 +6,6 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 
-def in_each_slice(rows: DataFrame) -> DataFrame:
-    """Repeats each row for `all` and for each of its slice values, with that value's part of its `impressions`."""
-    split = F.coalesce("slice_shares", F.array())
-    whole = F.filter(
-        F.map_entries(F.map_concat(F.create_map(F.lit("all"), F.lit("all")), "slices")),
-        lambda entry: ~F.exists(split, lambda each: each["slice"] == entry["key"]),
-    )
-    fields = F.transform(
-        whole,
-        lambda each: F.struct(
-            each["key"].alias("slice"), each["value"].alias("slice_value"), F.lit(1.0).alias("share")
-        ),
-    )
-    return rows.select("*", F.inline(F.concat(fields, split))).withColumn(
-        "impressions", F.col("impressions") * F.col("share")
-    )
-
-
 def join_matching_nulls(left: DataFrame, right: DataFrame, key: list[str]) -> DataFrame:
     """A left join in which a null key, such as a missing slice value, matches a null."""
     right = right.withColumn("key", F.struct(*key)).drop(*key)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pyspark.sql import DataFrame
+import pyarrow.compute as pc
 
 from relcascade.errors import UserError
 from relcascade.models.card import StageModel
@@ -16,23 +16,28 @@ from relcascade.warehouse.store import Warehouse
 INPUT_COLUMNS = ["input_key", "query", "product_text"]
 
 
+def stage_probabilities(warehouse: Warehouse, model: StageModel, inputs: pd.DataFrame) -> np.ndarray:
+    """Returns a row of probabilities for each of the `inputs`, which is NaN where the model gave no answer."""
+    columns = [pa.array(inputs[name], pa.string()) for name in INPUT_COLUMNS]
+    frame = warehouse.spark.createDataFrame(pa.table(columns, list(INPUT)))
+    with persisting() as persist:
+        found = (
+            scores_for(warehouse, model, frame, "calibration", persist).select("input_key", "probabilities").toArrow()
+        )
+    rows = np.full((len(found) + 1, warehouse.settings.scale.size), np.nan)
+    rows[:-1] = pc.list_flatten(found["probabilities"]).to_numpy().reshape(-1, rows.shape[1])
+    return rows[pd.Index(found["input_key"].to_pandas()).get_indexer(inputs["input_key"])]
+
+
 def score_pairs(warehouse: Warehouse, models: Sequence[StageModel], inputs: pd.DataFrame) -> np.ndarray:
     """Returns probabilities shaped (inputs, models, grades). `inputs` has the `INPUT_COLUMNS`."""
-    frame, columns = _to_spark(warehouse, inputs), []
+    columns = []
     for model in models:
-        with persisting() as persist:
-            scores = scores_for(warehouse, model, frame, "calibration", persist).select("input_key", "probabilities")
-            found = scores.toArrow().to_pandas().set_index("input_key")["probabilities"].reindex(inputs["input_key"])
-        if found.isna().any():
+        columns.append(stage_probabilities(warehouse, model, inputs))
+        if (missing := np.isnan(columns[-1][:, 0])).any():
             raise UserError(
-                f"Stage '{model.stage.name}' gives NaN probabilities for {found.isna().sum():,} of {len(found):,} "
-                f"pairs, such as one of the query {inputs['query'].iloc[found.isna().argmax()]!r}. It runs in "
+                f"Stage '{model.stage.name}' gives NaN probabilities for {missing.sum():,} of {len(missing):,} "
+                f"pairs, such as one of the query {inputs['query'].iloc[missing.argmax()]!r}. It runs in "
                 f"{model.precision}: set a wider `precision`, or train it again with a lower learning rate."
             )
-        columns.append(np.stack(found))
-    return np.stack(columns, axis=1).astype(float)
-
-
-def _to_spark(warehouse: Warehouse, inputs: pd.DataFrame) -> DataFrame:
-    columns = [pa.array(inputs[name], pa.string()) for name in INPUT_COLUMNS]
-    return warehouse.spark.createDataFrame(pa.table(columns, list(INPUT)))
+    return np.stack(columns, axis=1)

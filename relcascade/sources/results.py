@@ -1,5 +1,6 @@
 """Reading one day of the search log, with one row for each result that was shown."""
 
+import math
 from datetime import date
 
 from pyspark.sql import Column, DataFrame, SparkSession
@@ -54,6 +55,11 @@ class _DayScan:
                 "Remove columns.position, and the order of the ids gives their positions."
             )
         self._position = names.position if has_positions else None
+        if names.revenue and self._ids.is_array != table.field(names.revenue, "columns.revenue").is_array:
+            raise UserError(
+                "Of columns.product_id and columns.revenue in [sources.results], only one is an array, so nothing "
+                "tells what each result earned. Set columns.revenue to a column with one amount for each id."
+            )
 
     def rows(self, days: Days) -> DataFrame:
         table, names, source = self._table, self._names, self._source
@@ -78,6 +84,7 @@ class _DayScan:
             "product_id": trimmed(self._text(names.product_id, "columns.product_id")),
             "position": position.cast("string"),
             "impressions": self._number(names.impressions, "columns.impressions"),
+            "revenue": F.nanvl(self._number(names.revenue, "columns.revenue").try_cast("double"), F.lit(None)),
             "slices": as_map({name: self._text(name, "slices") for name in source.slices}, "string"),
             "features": as_map({name: self._number(name, "features") for name in source.features}, "double"),
             **({"search_id": search_id, "page": page} if names.search_id or self._ids.is_array else {}),
@@ -95,12 +102,29 @@ class _DayScan:
         fault = F.when(is_undated, F.when(table.malformed.isNull(), "bad_day").otherwise("undated_row"))
         fault = fault.when(table.malformed.isNotNull(), "malformed_row")
         texts = [table.malformed, F.when(is_undated, table.field(self._names.day, "columns.day").text())]
-        for name in filter(None, [] if source.decimal else [self._position, self._names.impressions, *source.features]):
+        numbers = [self._position, self._names.impressions, self._names.revenue, *source.features]
+        for name in filter(None, [] if source.decimal else numbers):
             if (field := table.find(name)) and isinstance(field.kind, T.StringType):
                 has_comma = field.column.contains(",") & field.column.rlike(_NUMBER_WITH_COMMA)
                 fault = fault.when(has_comma, "ambiguous_number")
                 texts.append(F.when(has_comma, field.column))
+        if self._names.revenue:
+            is_bad = self._has_bad_revenue(revenue := table.field(self._names.revenue, "columns.revenue"))
+            fault = fault.when(is_bad, "bad_revenue")
+            texts.append(F.when(is_bad, revenue.text()))
         return fault, F.coalesce(*texts)
+
+    def _has_bad_revenue(self, field: Field) -> Column:
+        """A blank or NaN means no revenue. Reading any other text as none would understate what a cut-off costs."""
+
+        def is_bad(value: Column) -> Column:
+            text = self._plain_number(Field(value, element_type(field.kind)).text(), field)
+            return text.isNotNull() & F.coalesce(F.abs(text.try_cast("double")) == math.inf, F.lit(True))
+
+        if not field.is_array:
+            return is_bad(field.column)
+        amounts = F.size(field.column)
+        return F.exists(field.column, is_bad) | (amounts > 0) & (amounts != F.size(self._ids.column))
 
     def _text(self, name: str | None, setting: str) -> Column:
         """Reads a column as text. From an array as long as the array of ids, each result takes its own element."""
@@ -111,11 +135,13 @@ class _DayScan:
         return F.when(F.size(field.column) == F.size(self._ids.column), element.text()).otherwise(field.text())
 
     def _number(self, name: str | None, setting: str) -> Column:
-        """Reads a number as text that Spark can cast: with a decimal point, and without thousands separators."""
-        text, mark = trimmed(self._text(name, setting)), self._source.decimal
-        if mark and isinstance(element_type(self._table.field(name, setting).kind), T.StringType):
-            return F.translate(text, ",." if mark == "," else ".,", ".")
-        return text
+        return self._plain_number(self._text(name, setting), self._table.field(name, setting))
+
+    def _plain_number(self, text: Column, field: Field) -> Column:
+        """Returns text that Spark can cast: with a decimal point, and without thousands separators."""
+        if (mark := self._source.decimal) and isinstance(element_type(field.kind), T.StringType):
+            return F.translate(trimmed(text), ",." if mark == "," else ".,", ".")
+        return trimmed(text)
 
 
 def log_days(spark: SparkSession, settings: Settings) -> tuple[date | None, str, str]:

@@ -14,6 +14,10 @@ from relcascade.sources.table import MALFORMED_ADVICE
 UNDATED = ("bad_day", "undated_row")
 _DATED_ROWS_TO_SORT = 1_000_000
 _NUMBER_ADVICE = 'A comma in a number may mark decimals or thousands: set sources.results.decimal to "," or ".".'
+_REVENUE_ADVICE = (
+    "Revenue must be blank or a number without a currency sign, and an array needs an amount for each id. "
+    "If a word such as NULL stands for none, name it in options = { nullValue = ... }."
+)
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,7 @@ def count_unreadable(spark: SparkSession, settings: Settings, day: date, scanned
         ("no readable day", counts.get("bad_day"), day_advice(example)),
         ("a malformed line", counts.get("malformed_row", 0) + counts.get("undated_row", 0), MALFORMED_ADVICE),
         ("a comma in a number", counts.get("ambiguous_number"), _NUMBER_ADVICE),
+        ("an unreadable revenue", counts.get("bad_revenue"), _REVENUE_ADVICE),
     ]
     advice = " ".join(f"Log rows left out for {what}: {count:,}. {fix}" for what, count, fix in kinds if count)
     sample = scanned.where("fault IS NOT NULL AND lines > 0").select("as_logged", "query")

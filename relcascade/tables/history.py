@@ -7,6 +7,7 @@ from relcascade.tables.table import (
     NORMALIZED_QUERY,
     PRODUCT_ID,
     PRODUCT_TEXT,
+    RANKER,
     RELEASE,
     RUN_ID,
     TRUNCATED,
@@ -131,4 +132,24 @@ RELEASES = Table(
     ),
 )
 
-HISTORY = (HUMAN_LABELS, LLM_LABELS, STAGE_SCORES, QUALITY_CHECKS, ACCEPTANCES, RELEASES)
+RELEASE_STEPS = Table(
+    "release_steps",
+    "How far a promotion moved each figure of `daily_ndcg`, measured by grading the same lists with both releases.",
+    key=("previous_release", "release", "ranker", "k", "metric"),
+    partitioning=("previous_release", "release"),
+    columns=(
+        Column("previous_release", "string", "The release that had labelled the latest published day."),
+        Column("release", "string", "The release that was promoted."),
+        RANKER,
+        Column("k", "int", "The cut-off."),
+        Column("metric", "string", "A column of `daily_ndcg`, such as `ndcg`."),
+        Column("before", "double", "The metric's mean over the days, on the published labels."),
+        Column("after", "double", "The same on the new release's labels. Add `after - before` to restate a day."),
+        Column("margin", "double", "Half the width of a 95% interval for that step. Null under two queries."),
+        Column("queries", "bigint", "The distinct queries that were graded again."),
+        Column("first_day", "date", "The first of the days whose lists were graded again."),
+        Column("last_day", "date", "The last of them."),
+    ),
+)
+
+HISTORY = (HUMAN_LABELS, LLM_LABELS, STAGE_SCORES, QUALITY_CHECKS, ACCEPTANCES, RELEASES, RELEASE_STEPS)

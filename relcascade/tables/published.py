@@ -204,6 +204,21 @@ ROOT_CAUSE_TOTALS = _daily(
     *(Column(cause, "double", f"The part of the lost traffic that is due to `{cause}`.") for cause in CAUSES),
 )
 
+DEFECTS = _daily(
+    "defects",
+    "Sums over the results that were shown, for the whole day and by each result's own slice values.",
+    ("ranker", "slice", "slice_value"),
+    RANKER,
+    Column("slice", "string", "A slice column's name, or `all`."),
+    Column("slice_value", "string", "The result's value in that column, or `all`."),
+    Column("impressions", "double", "The times that such results were shown, at any place."),
+    Column("labelled_impressions", "double", "The impressions of the results that have a label."),
+    Column("defect_impressions", "double", "Those of them that were defects, estimated from the probabilities."),
+    Column("defect_rate", "double", "`defect_impressions` over `labelled_impressions`."),
+    Column("revenue", "double", "What the results earned; null if the log names none for them."),
+    Column("defect_revenue", "double", "The part of it that defects earned, estimated in the same way."),
+)
+
 PUBLISHED_DAYS = _daily(
     "published_days",
     "The run that is live for each day. Join on `(day, run_id)` for a consistent read across tables.",
@@ -224,5 +239,6 @@ PUBLISHED = (
     TRAINING_DATA,
     ROOT_CAUSES,
     ROOT_CAUSE_TOTALS,
+    DEFECTS,
     PUBLISHED_DAYS,
 )

@@ -65,6 +65,8 @@ RESULTS = Table(
         SLICES,
         SLICE_SHARES,
         Column("features", "map<string,double>", "The mean of each feature column."),
+        Column("revenue", "double", "What the result earned in all; null if the log names none for it."),
+        Column("slice_revenue", "array<double>", "The part of `revenue` for each entry of `slice_shares`."),
     ),
 )
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import date, timedelta
 from functools import cached_property, reduce
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -14,8 +15,8 @@ from pyspark.sql import functions as F
 from relcascade.config.running import Metrics
 from relcascade.errors import UserError
 from relcascade.tables.arrow import arrow_schema
-from relcascade.tables.published import DAILY_NDCG, LABELS, PUBLISHED, PUBLISHED_DAYS
-from relcascade.tables.table import PAIR, RATED_PAIR, Table
+from relcascade.tables.published import DAILY_NDCG, PUBLISHED, PUBLISHED_DAYS
+from relcascade.tables.table import RATED_PAIR, Table
 from relcascade.tables.working import RESULTS
 from relcascade.terminal import day_spans
 from relcascade.warehouse.frames import Rows
@@ -79,6 +80,11 @@ class Period:
     def __str__(self) -> str:
         return day_spans(self.days)
 
+    def report_file(self, name: str) -> Path:
+        """A path in the project's folder of reports. `{day}` in the name stands for the last day."""
+        (folder := Path(self.settings.storage.reports)).mkdir(parents=True, exist_ok=True)
+        return folder / name.format(day=self.days[-1])
+
     def only(self, *days: date) -> "Period":
         if missing := [day for day in days if day not in self.days]:
             raise UserError(f"{missing[0]} is not published. Of the days asked for, these are: {self}.")
@@ -110,6 +116,10 @@ class Period:
         """The days whose NDCG can't be compared with that of the day before, with the reason."""
         pairs = pairwise(self.published)
         return {new["day"]: why for old, new in pairs if (why := measurement_change(self.reader, old, new))}
+
+    def since_last_break(self) -> "Period":
+        """The latest days that were all measured in the same way."""
+        return self.only(*(day for day in self.days if day >= max(self.breaks, default=date.min)))
 
     def _live(self, table: Table) -> dict[int, Where]:
         """The snapshots that hold the live rows, each with the days and runs to take from it.
@@ -153,11 +163,6 @@ class Period:
     def totals(self) -> Rows:
         """The rows of `daily_ndcg` that cover all of a ranker's queries."""
         return self.rows(DAILY_NDCG, slice=["all"])
-
-    def graded_results(self) -> DataFrame:
-        """The period's results, with each one's label where it has one."""
-        key = ["day", *PAIR]
-        return self.read(RESULTS).join(self.read(LABELS).select(*key, "grade", "probabilities"), key, "left")
 
     def require_rankers(self, *names: str) -> None:
         known = sorted({row["ranker"] for row in self.totals})

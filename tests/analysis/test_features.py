@@ -4,8 +4,9 @@ import pytest
 from scipy.stats import spearmanr
 
 from relcascade.analysis.feature_blending import blend_feature
-from relcascade.analysis.features import blended_lists, feature_report
+from relcascade.analysis.features import blended_lists, describe_features, feature_report, judge_features
 from relcascade.metrics.intervals import estimate
+from tests.analysis.two_days import RANKERS
 from tests.metrics.days import frame_of, searched
 
 
@@ -50,3 +51,9 @@ def test_a_feature_wins_only_in_the_searches_that_it_would_change(tell_apart):
         results = results.append_column(name, column)
     (won,) = blend_feature(results, 10)["blended"].to_pylist()
     assert (won[0], max(won)) == pytest.approx((0, (1 - 1 / np.log2(3)) / 4))
+
+
+def test_a_feature_of_published_days_is_judged_for_each_ranker(period):
+    found = judge_features(period, ["score"], None)
+    assert [(row["ranker"], row["coverage"]) for row in found["features"]] == [(name, 1) for name in sorted(RANKERS)]
+    assert "not shown" in describe_features(found)

@@ -48,7 +48,7 @@ def test_the_day_is_a_chain_with_one_task_a_stage_and_only_those_take_gpus(parse
 
 
 def test_published_tables_are_assets(parsed):
-    tables = """labels routing_attribution query_ndcg daily_ndcg training_data root_causes root_cause_totals
+    tables = """labels routing_attribution query_ndcg daily_ndcg training_data root_causes root_cause_totals defects
         published_days quality_checks"""
     assert parsed["relcascade_daily"]["publish"]["outlets"] == [f"relcascade.{name}" for name in tables.split()]
 

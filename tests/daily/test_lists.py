@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from relcascade.config.running import Metrics
 from relcascade.daily.lists import build_results, distinct_pairs
+from relcascade.errors import UserError
 from relcascade.metrics.per_query import query_metrics
 from relcascade.scale import Scale
 from relcascade.sources.products import read_products
@@ -138,3 +139,33 @@ def test_without_searches_each_device_gets_its_own_list_and_a_list_its_top_produ
     }
     assert dict(rows["slices"][0]) == {"category": "seats", "device": "desk", "kind": "ad"}
     assert {each["slice_value"]: each["share"] for each in rows["slice_shares"][0]}["phone"] == 0.2
+
+
+def test_revenue_is_summed_once_for_each_search_and_split_by_slice(read):
+    values = """('s1', 'q', 1, 1, NULL, 'a'), ('s1', 'q', 1, 1, '0.5', 'a'), ('s1', 'q', 1, 1, '0.5', 'a'),
+        ('s2', 'q', 1, 1, '2', 'b'), ('s3', 'q', 1, 1, 'NaN', 'b'),
+        (NULL, 'r', 2, 1, '1', 'a'), (NULL, 'r', 2, 1, '1', 'a')"""
+    source = log(values, "id, query, product_id, position, spend, seller", ["seller"], search_id="id", revenue="spend")
+    rows = read(source)[1].orderBy("query").select("impressions", "revenue", "slice_revenue").collect()
+    assert list(map(tuple, rows)) == [(3, 2.5, [0.5, 2]), (2, 2, [2])]
+
+
+@pytest.mark.parametrize(
+    ("values", "revenue"),
+    [
+        ("('q', array(1, 2), array('1.5', NULL)), ('q', array(1), array()), ('q', array(1), NULL)", 1.5),
+        ("('q', array(1, 2), array('$1.50', '0'))", None),
+        ("('q', array(1, 2), array('Infinity', '0'))", None),
+        ("('q', array(1, 2), array('1.5'))", None),
+    ],
+)
+def test_revenue_that_cannot_be_read_is_a_fault_and_not_nothing(spark, tmp_path, values, revenue):
+    sources = {"results": log(values, "query, product_id, spend", revenue="spend"), "products": {"sql": PRODUCTS}}
+    rows = scan_log(spark, make_settings(tmp_path, sources=sources), DAY).toPandas()
+    assert set(rows["fault"].fillna("none")) == {"none" if revenue else "bad_revenue"}
+    assert not revenue or rows["revenue"].sum() == revenue
+
+
+def test_one_revenue_for_a_whole_list_is_refused(read):
+    with pytest.raises(UserError, match="one amount for each id"):
+        read(log("('q', array(1, 2), 1.5)", "query, product_id, spend", revenue="spend"))

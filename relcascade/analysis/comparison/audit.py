@@ -50,11 +50,12 @@ def sheet_audit(sides: Sides, pairing: Pairing, grades: pd.DataFrame) -> Audit:
     unfinished = [query_ids(days[day].labels)[each.isna()] for day, each in rated.items()]
     finished = grades[~grades["query_id"].isin(np.concatenate([np.empty(0, np.uint64), *unfinished]))]
     chance, drawn = finished.groupby("query_id")["chance"].first(), int(grades["drawn"].iloc[0])
-    measured = [
-        lists.measure(sides.metrics, sides.scale, day)
-        for day, each in days.items()
-        if len((lists := each.regraded(rated[day].fillna(0).to_numpy(int), sides.scale).only(chance.index)).results)
-    ]
+    measured = []
+    for day, each in days.items():
+        human_grades = rated[day].fillna(0).to_numpy(int)
+        lists = each.regraded(human_grades, np.eye(sides.scale.size)[human_grades]).only(chance.index)
+        if len(lists.results):
+            measured.append(lists.measure(sides.metrics, sides.scale, day))
     rows = pairing.days[pairing.days["predicted"].notna()].drop(columns="human")
     if not measured:
         return Audit(rows, 0, min(MIN_AUDITED, drawn))

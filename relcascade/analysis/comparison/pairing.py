@@ -1,5 +1,6 @@
 """Sets each query's figures on the two sides against each other."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import pandas as pd
@@ -63,8 +64,8 @@ class Pairing(NamedTuple):
     worst: pd.DataFrame  # The second side's worst losses, with their text.
 
 
-def pair_sides(sides: Sides, losses: int) -> Pairing | None:
-    """Returns None if neither side has a query."""
+def pair_sides(sides: Sides, keep_worst: Callable[[pd.DataFrame], pd.DataFrame]) -> Pairing | None:
+    """`keep_worst` picks a few rows of `paired_queries`. Returns None if no query has an NDCG on both sides."""
     parts = []
     for measured in sides.measured():
         pairs = paired_days(measured, sides.rankers)
@@ -77,15 +78,16 @@ def pair_sides(sides: Sides, losses: int) -> Pairing | None:
                 queries.agg(["sum", "count"]),
                 pairs.loc[pairs["sides"] == "both", ["query_id", "day", "difference", "predicted", "human"]],
                 named[named.index <= sides.sample_share * 2.0**64],
-                _worst(named, losses),
+                keep_worst(named),
             )
         )
     if not parts:
         return None
     totals, days, sample, worst = (pd.concat(frames) for frames in zip(*parts, strict=True))
-    return Pairing(totals.groupby(level=0).sum(), days.reset_index(drop=True), sample, _worst(worst, losses))
+    pairing = Pairing(totals.groupby(level=0).sum(), days.reset_index(drop=True), sample, keep_worst(worst))
+    return pairing if pairing.totals["difference"]["count"] else None
 
 
-def _worst(queries: pd.DataFrame, count: int) -> pd.DataFrame:
+def worst_losses(queries: pd.DataFrame, count: int) -> pd.DataFrame:
     losses = queries[queries["difference"] < -TIE].nsmallest(count, "difference", keep="all")
     return losses.sort_values(["difference", "impressions", *QUERY], ascending=[True, False, True, True])[:count]

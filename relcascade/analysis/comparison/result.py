@@ -1,23 +1,23 @@
 """A comparison's verdict and figures."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from relcascade.analysis.comparison.audit import Candidates, imported_audit, sheet_audit
-from relcascade.analysis.comparison.pairing import MEANS, TIE, pair_sides
+from relcascade.analysis.comparison.audit import Candidates
+from relcascade.analysis.comparison.pairing import MEANS, pair_sides, worst_losses
 from relcascade.analysis.comparison.sheet import blank_sheet, sheet_grades
 from relcascade.analysis.comparison.sides import OTHER_METRICS, SIDES, Sides
+from relcascade.analysis.comparison.verdict import verdict_figures
 from relcascade.analysis.comparison.wording import describe_comparison
 from relcascade.analysis.queries import query_ids
 from relcascade.cascade.bounds import MIN_AUDITED
 from relcascade.errors import UserError
 from relcascade.formats.ranked import Source
-from relcascade.metrics.intervals import Estimate, corrected_mean, mean_of
 from relcascade.metrics.lists import QUERY
-from relcascade.terminal import day_spans
 
 _PLACES_SHOWN = 4
 
@@ -30,37 +30,17 @@ class Comparison:
 
     def __init__(self, sides: Sides, losses: int, audit: Source | None = None) -> None:
         grades = None if audit is None else sheet_grades(sides, audit)
-        pairing = pair_sides(sides, losses)
-        if pairing is None or not pairing.totals["difference"]["count"]:
+        if (pairing := pair_sides(sides, partial(worst_losses, count=losses))) is None:
             raise UserError(
                 f"'{sides.names[0]}' and '{sides.names[1]}' have no query in common with a result above the lowest "
                 "grade, so NDCG can't compare them. Check their queries and titles, or compare more of them."
             )
         self._sides, self._pairing = sides, pairing
-        differences = pairing.days.groupby("query_id")["difference"].mean()
-        difference, sums, counts = mean_of(differences), pairing.totals.loc["sum"], pairing.totals.loc["count"]
-        human = imported_audit(pairing) if grades is None else sheet_audit(sides, pairing, grades)
-        corrected = corrected_mean(human.rows) if human.queries >= human.needed else None
-        audited_days = sides.days if grades is not None else [sides.days[day] for day in sorted(set(human.rows["day"]))]
-        means = sums / counts
+        sums = pairing.totals.loc["sum"]
+        means = sums / pairing.totals.loc["count"]
         self.figures: dict[str, Any] = _without_nan(
             {
-                "sides": list(sides.names),
-                "days": day_spans(sides.days) or None,
-                "release": sides.release,
-                "k": sides.k,
-                "grade_names": sides.scale.names,
-                **{side: means[side] for side in SIDES},
-                "difference": difference,
-                "corrected_difference": corrected,
-                "audit": {"queries": human.queries, "needed": human.needed, "days": day_spans(audited_days) or None}
-                if human.queries or grades is not None
-                else None,
-                "winner": self._winner(corrected or difference),
-                "model_winner": self._winner(difference),
-                "wins": int((differences > TIE).sum()),
-                "losses": int((differences < -TIE).sum()),
-                "ties": int((differences.abs() <= TIE).sum()),
+                **verdict_figures(sides, pairing, grades),
                 "weighted_ndcg": {s: sums[f"weighted_{s}"] / (sums[f"weight_{s}"] or float("nan")) for s in SIDES},
                 **{name: {side: means[f"{name}_{side}"] for side in SIDES} for name in OTHER_METRICS},
                 **{f"only_{side}": _unmatched(pairing.totals, side) for side in SIDES},
@@ -94,10 +74,6 @@ class Comparison:
         if sides.sample_share < 1 and differing < MIN_AUDITED:
             raise UserError("Too few differing queries of these days fit in memory for a sheet. Compare fewer days.")
         return blank_sheet(sides, candidates.draw(pairs, seed)) if candidates and differing else pd.DataFrame()
-
-    def _winner(self, difference: Estimate) -> str | None:
-        first, second = self._sides.names
-        return second if (difference["low"] or 0) > 0 else first if (difference["high"] or 0) < 0 else None
 
     def _overlap(self) -> dict[str, Any]:
         """How alike the commonest lists are, on the sampled queries of the latest day that the sides have in common."""

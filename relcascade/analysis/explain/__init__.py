@@ -1,0 +1,1 @@
+"""Tells how one query, or one query and product, got its labels and its figures."""
