@@ -7,17 +7,15 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import torch
-from transformers import AttentionInterface, AttentionMaskInterface
 
 from relcascade.models import prefixes
+from relcascade.models.attention import replace_attention
 from relcascade.models.batching import batches, tree_batches
-from relcascade.models.linear import pack_linears
 from relcascade.models.shortcuts import BERTS, POST_NORM, skip_unread_work
 from relcascade.models.tokens import PairTokenizer, Tokens
 
 FAST_ENCODERS = (*POST_NORM, "modernbert")
 FAST_DECODERS = ("llama", "gemma", "qwen2", "qwen3")
-_BERT_ATTENTION = "relcascade_bert"
 
 
 class Plain:
@@ -54,41 +52,15 @@ class _PooledOnly(torch.nn.Module):
         return result
 
 
-def _bert_attention(
-    module: torch.nn.Module,
-    query: torch.Tensor,
-    key: torch.Tensor,
-    value: torch.Tensor,
-    mask: torch.Tensor | None,
-    *,
-    scaling: float,
-    **_: object,
-) -> tuple[torch.Tensor, None]:
-    needed = query[:, :, :1] if isinstance(module.query, _PooledOnly) else query
-    if query.is_cpu and query.dtype == torch.float32:  # On inputs this short, the fused kernel is slower.
-        weights = (needed * scaling) @ key.mT
-        output = (weights if mask is None else weights.masked_fill_(~mask, -torch.inf)).softmax(-1) @ value
-    else:
-        output = torch.nn.functional.scaled_dot_product_attention(needed, key, value, mask, scale=scaling)
-    return output.expand_as(query).transpose(1, 2), None
-
-
-AttentionInterface.register(_BERT_ATTENTION, _bert_attention)
-AttentionMaskInterface.register(_BERT_ATTENTION, AttentionMaskInterface()["sdpa"])
-
-
 class FastEncoder(Plain):
     """Computes the last layer's output only for the first token, because the classification head reads no other."""
 
     def __init__(self, model: torch.nn.Module, pairs: PairTokenizer) -> None:
         super().__init__(model, pairs)
-        pack_linears(model)
         self._is_bert = model.config.model_type in BERTS
         skip_unread_work(model)
         if self._is_bert:
-            attention = model.base_model.encoder.layer[-1].attention.self
-            attention.query = _PooledOnly(attention.query)
-            model.set_attn_implementation(_BERT_ATTENTION)
+            replace_attention(model)
         elif model.config.model_type == "modernbert" and model.config.classifier_pooling == "cls":
             last = model.base_model.layers[-1]
             last.mlp = _PooledOnly(last.mlp)
@@ -118,7 +90,6 @@ class FastDecoder(Plain):
 
     def __init__(self, model: torch.nn.Module, pairs: PairTokenizer) -> None:
         super().__init__(model, pairs)
-        pack_linears(model)
         _fuse_norms(model)
         model.set_attn_implementation(prefixes.ATTENTION)
         last = model.base_model.layers[-1]

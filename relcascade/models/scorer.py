@@ -20,7 +20,7 @@ from relcascade.errors import UserError
 from relcascade.models import CARD_FILE
 from relcascade.models.batching import BATCH_TOKENS, choose_device
 from relcascade.models.forward import Plain, fast_pass
-from relcascade.models.linear import Int8Linear, replace_linears
+from relcascade.models.linear import Int8Linear, pack_linears, replace_linears
 from relcascade.models.tokens import PairTokenizer, Tokens
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ _CHECK_PAIRS = [
     ("kettle", "simple kettle repair kit"),
 ]
 # Rounding alone may move a logit by this share of the largest logit.
-_TOLERANCE = {"float32": 1e-3, "float16": 0.03, "bfloat16": 0.1, "int8": 0.1}
+_TOLERANCE = {torch.float32: 1e-3, torch.float16: 0.03, torch.bfloat16: 0.1}
 # More failures than this point to a broken model or device, not to bad pairs, so the task fails and is retried.
 _MAX_FAILURES_IN_A_ROW = 100
 _MEMORY_ADVICE = "Give it a larger GPU, or a whole one with spark.gpus = 1."
@@ -84,20 +84,26 @@ class Scorer:
         self.forward = Plain(model, self.pairs)
         if fast := fast_pass(model.config):
             try:
-                self.forward = self._verified_fast_pass(fast, model, _TOLERANCE[precision])
-                return
+                self.forward = self._verified_fast_pass(fast, model, precision)
             except Exception as error:  # Fast passes rely on internals that a new torch or transformers may change.
                 log.warning("Stage %s uses the plain forward pass, because the fast one failed: %s", self._name, error)
-            del self.forward, model  # We free the patched model first, because two copies may not fit on the GPU.
-            self.forward = Plain(_load(folder, precision, device), self.pairs)
+                fast = None
+            if not fast:
+                del self.forward, model  # We free the patched model first, because two copies may not fit on the GPU.
+                model = _load(folder, precision, device)
+                self.forward = Plain(model, self.pairs)
+        if precision == "int8":  # This comes after the check, which its rounding would fail.
+            replace_linears(model.base_model, Int8Linear)
 
     @torch.inference_mode()
     @_without_cudnn_attention
-    def _verified_fast_pass(self, fast: type[Plain], model: torch.nn.Module, tolerance: float) -> Plain:
+    def _verified_fast_pass(self, fast: type[Plain], model: torch.nn.Module, precision: Precision) -> Plain:
         sample = self.pairs.encode(*zip(*_CHECK_PAIRS, strict=True))
         expected = self.forward.logits(sample).float()
         forward = fast(model, self.pairs)
-        allowed = tolerance * max(1, expected.nan_to_num().abs().max().item())
+        if precision != "int8":
+            pack_linears(model)
+        allowed = _TOLERANCE[model.dtype] * max(1, expected.nan_to_num().abs().max().item())
         torch.testing.assert_close(forward.logits(sample).float(), expected, rtol=0, atol=allowed, equal_nan=True)
         return forward
 
@@ -160,8 +166,6 @@ def _load(folder: Path, precision: Precision, device: str) -> torch.nn.Module:
         )
     except torch.OutOfMemoryError as error:
         raise UserError(f"Stage '{folder.name}' does not fit the GPU's free memory. {_MEMORY_ADVICE}") from error
-    if precision == "int8":
-        replace_linears(model.base_model, Int8Linear)
     return model.eval()
 
 

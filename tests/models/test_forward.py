@@ -55,10 +55,13 @@ def test_each_fast_pass_repeats_the_plain_one(tmp_path, architecture, device):
     [
         ("gpt2", {}, forward.Plain),
         ("qwen2", {"use_sliding_window": True, "sliding_window": 8, "max_window_layers": 0}, forward.Plain),
+        ("electra", {"embedding_size": 16}, forward.FastEncoder),
+        ("bert", {"layers": 1}, forward.FastEncoder),
+        ("bert", {"layers": 3}, forward.FastEncoder),
         ("modernbert", {"classifier_pooling": "mean"}, forward.FastEncoder),
     ],
 )
-def test_what_a_shortcut_cannot_serve_runs_in_full(tmp_path, architecture, changes, expected):
+def test_other_shapes_take_only_the_shortcuts_that_serve_them(tmp_path, architecture, changes, expected):
     folder = stage_folder(tmp_path, architecture, **changes)
     scorer = Scorer(folder)
     assert type(scorer.forward) is expected
