@@ -8,7 +8,7 @@ import os
 from pathlib import Path
 
 from relcascade.models import batching
-from tests.quick_daemon import serve
+from relcascade.warehouse.daemon import serve
 
 choose = batching.choose_device
 

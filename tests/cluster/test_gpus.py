@@ -108,7 +108,7 @@ def project(tmp_path_factory):
 
 @pytest.mark.parametrize("master", ["local[1]", CLUSTER])
 def test_a_stage_that_finds_no_gpu_stops_before_any_training(project, master):
-    without_gpus = {"spark.python.daemon.module": "tests.quick_daemon"}
+    without_gpus = {"spark.python.daemon.module": "relcascade.warehouse.daemon"}
     printed = project.run("train", "--no-distill", master=master, conf=without_gpus, code=EXIT_USER_ERROR)
     assert "Stage 'decoder' is set to run on a GPU, and torch finds none" in printed
     assert not list(project.folder.glob("models/*/*.safetensors"))
