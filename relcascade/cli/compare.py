@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from relcascade.analysis.comparison.result import Comparison
 
 EXIT_WORSE = 1
-_FILE_ENDINGS = (".csv", ".tsv", ".txt", ".xlsx", ".jsonl", ".ndjson", ".parquet", ".run", ".trec")
 
 
 def compare(
@@ -36,10 +35,12 @@ def compare(
     encoding: Encoding = None,
 ) -> None:
     """Compare two files of results, two rankers in the log, or one ranker on two dates."""
+    from relcascade.formats.ranked import RUN_SUFFIXES, TABLE_SUFFIXES
+
     if sheet:
         require_new_sheet(sheet)
     are_files = all(Path(name).is_file() for name in (old, new)) or any(
-        name.lower().endswith(_FILE_ENDINGS) for name in (old, new)
+        name.lower().endswith((".txt", *TABLE_SUFFIXES, *RUN_SUFFIXES)) for name in (old, new)
     )
     if not (first or last) and (are_files or products or queries or column or depth or release):
         import relcascade

@@ -8,7 +8,7 @@ import torch
 class PackedLinear(torch.nn.Module):
     """A linear layer that runs through oneDNN, with its weights converted to oneDNN's layout once.
 
-    For float32, torch would use MKL, which leaves half of an AMD core's vector width unused.
+    For float32, torch would use MKL, which leaves half of an AMD core's AVX-512 vector width unused.
     """
 
     def __init__(self, linear: torch.nn.Linear) -> None:
@@ -57,9 +57,11 @@ def replace_linears(root: torch.nn.Module, kind: Callable[[torch.nn.Linear], tor
 
 
 def pack_linears(model: torch.nn.Module) -> None:
-    """Switches the model to `PackedLinear`, if oneDNN supports its device and precision."""
+    """Switches the model to `PackedLinear`, if oneDNN supports its device and precision, and is the faster."""
     if model.device.type != "cpu" or not torch.backends.mkldnn.is_available():
         return
+    if torch.backends.mkl.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX2":
+        return  # Without wider vectors to gain from, MKL is about a tenth faster.
     if model.dtype == torch.float32 or (model.dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()):
         replace_linears(model.base_model, PackedLinear)
     for module in list(model.modules()):
