@@ -109,6 +109,7 @@ services:
   spark-worker-gpu:
     <<: *worker
     profiles: [gpu]
+    shm_size: 2g  # When several GPUs train one model, NCCL may pass the gradients through shared memory.
     environment:
       <<: *worker-environment
       SPARK_WORKER_OPTS: >-

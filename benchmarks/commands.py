@@ -25,6 +25,7 @@ from benchmarks.weights import PUBLIC
 from relcascade.config.settings import ENVIRONMENT_VARIABLE, FILE_NAME
 from relcascade.demo.airflow import airflow
 from relcascade.models.scorer import quiet_transformers
+from relcascade.release import Releases
 
 _STAGES = "".join(
     f'[[stages]]\nname = "{name}"\nmodel = "./base"\nlayers = {layers}\nmatch_marks = true\nthreshold = 0.3\n'
@@ -33,6 +34,7 @@ _STAGES = "".join(
 )
 _ALWAYS_WARNS = "[checks]\nmax_calibration_age_days = 1e-6\n"
 _LABEL_FORMATS = ("parquet", "qrels", "quepid-case", "quepid-book", "opensearch")
+_FILE_COLUMNS = "--column query=search_term --column product_id=sku --column position=rank --column title=name"
 _BEFORE_THE_DAGS = [
     "import labels.csv",
     "train",
@@ -48,6 +50,11 @@ _AFTER_THEM = [
     "sql 'SELECT * FROM labels' --format csv",
     "report",
     "compare words trigrams",
+    "compare words.parquet trigrams.parquet --products products.parquet " + _FILE_COLUMNS,
+    "compare words.parquet trigrams.parquet --products products.parquet --losses 1 " + _FILE_COLUMNS,
+    "explain {query}",
+    "explain {query} {product}",
+    "export queries --output queries.csv",
     "guardrail --score score --max-defect-rate 0.1",
     "features",
     *(f"export {name} --output export.{name}" for name in _LABEL_FORMATS),
@@ -61,6 +68,8 @@ _AFTER_THEM = [
     "accept calibration_age_days --day 2026-12-04 --reason timing",
     "release list",
     "release rollback",
+    "release promote {release}",
+    "release copy copies",
 ]
 # `relcascade maintain` skips recent files, so this script calls it with the present as its cut-off.
 _MAINTAIN_A_WEEK_LATER = """
@@ -92,6 +101,8 @@ def _write_project(work: Path, data: Path, size: float) -> None:
     labels.to_parquet(work / "labels.parquet", index=False)
     for name in ("search_log.parquet", "products.parquet"):
         _resized(pd.read_parquet(data / name), size, "sku").to_parquet(work / name, index=False)
+    for ranker, rows in pd.read_parquet(work / "search_log.parquet").query("dt == '2026-12-04'").groupby("variant"):
+        rows.to_parquet(work / f"{ranker}.parquet", index=False)
     quiet_transformers()
     set_seed(0)
     shape = BertConfig(hidden_size=16, intermediate_size=16, num_attention_heads=1, num_hidden_layers=2)
@@ -108,8 +119,10 @@ def _time(work: Path, name: str, *command: str | Path) -> None:
 
 
 def _time_commands(work: Path, lines: list[str]) -> None:
+    shown, releases = pd.read_parquet(work / "words.parquet").iloc[0], Releases(work / "releases").names()
+    values = {"query": shown["search_term"], "product": shown["sku"], "release": min(releases, default="")}
     for line in lines:
-        _time(work, line, RELCASCADE, *shlex.split(line))
+        _time(work, line, RELCASCADE, *(word.format(**values) for word in shlex.split(line)))
         if line.startswith(("export audit", "export review")):
             sheet = pd.read_csv(path := work / line.split()[-1], dtype=str)
             sheet.assign(grade=1 + sheet.index % 3).to_csv(path, index=False)

@@ -14,6 +14,7 @@ from relcascade.tables.published import PUBLISHED
 from tests.kit import add_release, colour_examples, make_settings, poison, tiny_model
 
 ARCHITECTURES = {"encoder": "bert", "middle": "gemma", "large": "llama"}
+OWN_WORK = ("run_id", "published_at", "pairs_scored", "pairs_cached", "seconds", "cost")
 
 
 @pytest.fixture(scope="session")
@@ -55,7 +56,7 @@ class Shop:
     def table(self, table, **where):
         return self.warehouse.read(table, **where).toArrow().to_pandas()
 
-    def snapshot(self, day, ignored=("run_id", "published_at", "pairs_scored", "pairs_cached", "seconds", "cost")):
+    def snapshot(self, day, ignored=OWN_WORK):
         """Each published table's rows of a day, in a form that compares exactly. By default, without the columns
         that count the run's own work."""
         frames = {

@@ -115,12 +115,16 @@ def _on_the_same_queries(sources: list[Source], asked: Source | None) -> tuple[l
     every = pd.concat([rows[[*QUERY, "query", "impressions"]] for rows in tables if len(rows)] or tables[:1])
     every = every.groupby(QUERY).agg({"query": "first", "impressions": "max"})
     has = [every.index.isin(pd.MultiIndex.from_frame(rows[QUERY])) for rows in tables[:2]]
-    if asked and tables[2]["impressions"].notna().any():
+    if is_weighted := bool(asked and tables[2]["impressions"].notna().any()):
         every.update(tables[2].groupby(QUERY)["impressions"].sum(min_count=1))
     results, alone, traffic = [], [], every["impressions"].fillna(1)
     for side, source, rows, own, other in zip(SIDES, sources, tables, has, reversed(has), strict=False):
         if rows["impressions"].isna().all():
             rows = rows.drop(columns="impressions").join(traffic, QUERY)
+        elif is_weighted:  # The file's own counts still share out each place, but the query's weight is the given one.
+            at_place = rows.fillna({"impressions": 1}).groupby([*QUERY, "position"], dropna=False)["impressions"].sum()
+            factor = (traffic / at_place.groupby(QUERY).max().where(lambda searches: searches > 0)).rename("factor")
+            rows = rows.assign(impressions=rows["impressions"].fillna(1) * rows.join(factor, QUERY)["factor"])
         empty = every[~own].reset_index().assign(product_id="").set_axis(range(-1, -1 - (~own).sum(), -1))
         rows = pd.concat([part for part in (rows, empty) if len(part)] or [rows]).reindex(columns=rows.columns)
         results.append(Results(source, rows.assign(ranker=side)))

@@ -47,7 +47,7 @@ def guardrail(
 
     if output:
         require_writable(output, ".png")
-    with open_period(first, last) as period:
+    with open_period(first, last, comparable=True) as period:
         found, next_step = advice.guardrail(period, score, max_defect_rate), _CONFIRM
         if output or not as_json:
             path = output or period.report_file("guardrail-{day}.png")
@@ -68,7 +68,7 @@ def features(
     """Show whether blending a feature into a ranker would raise its NDCG."""
     from relcascade.analysis.features import describe_features, judge_features
 
-    with open_period(first, last) as period:
+    with open_period(first, last, comparable=True) as period:
         found = judge_features(period, columns or period.settings.sources.results.features, k)
         next_step = "To train a ranker with these features, run `relcascade export parquet --output train.parquet`."
         show(found, describe_features, as_json, next_step)

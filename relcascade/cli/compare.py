@@ -65,7 +65,7 @@ def compare(
         raise BadParameter("--from and --to choose published days. To compare files, leave them out.")
     if old == new and (first is None or last is None or first == last):
         raise BadParameter(f"To compare '{old}' with itself, give two different days as --from and --to.")
-    with open_period(first, last) as period:
+    with open_period(first, last, comparable=True) as period:
         days = period.only(first, last) if old == new and first and last else period
         comparison = compare_published(days, (old, new), k, losses, read_sheet(audit, encoding) if audit else None)
         same_days = f" --from {days.days[0]} --to {days.days[-1]}"
@@ -94,7 +94,7 @@ def _finish(
         next_step = (
             f"The sides show the same top {figures['k']}, so people have nothing to settle. No sheet is written."
         )
-    elif (figures["corrected_difference"] and figures["winner"]) or figures["overlap"]["same_lists"] == 1:
+    elif (figures["audit_decides"] and figures["winner"]) or figures["overlap"]["same_lists"] == 1:
         next_step = "To keep these figures, compare again with `--json`."
     else:
         next_step = "To have people settle it, compare again with `--sheet settle.csv`."

@@ -49,14 +49,22 @@ def open_project() -> Iterator["Warehouse"]:
 
 
 @contextmanager
-def open_period(first: date | None, last: date | None, days: int | None = None) -> Iterator["Period"]:
-    """Spark starts only if the command goes on to need it."""
+def open_period(
+    first: date | None, last: date | None, days: int | None = None, comparable: bool = False
+) -> Iterator["Period"]:
+    """Spark starts only if the command goes on to need it. With `comparable`, the default days start no earlier than
+    the latest change of release."""
     from relcascade.config.settings import load_settings
     from relcascade.warehouse.period import Period
     from relcascade.warehouse.reader import open_reader
 
     with open_reader(load_settings()) as reader:
-        yield Period.between(reader, first, last, days)
+        period = Period.between(reader, first, last, days)
+        if comparable and first is None and period.breaks:
+            day, change = max(period.breaks.items())
+            say(f"{change} on {day}, so the days before it are left out.")
+            period = period.since_last_break()
+        yield period
 
 
 def require_new_sheet(path: Path) -> None:

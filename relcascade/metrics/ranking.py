@@ -11,6 +11,8 @@ from relcascade.scale import Scale
 
 # A difference in DCG below this is rounding error.
 ROUNDING = 1e-9
+# A list with a smaller judged share is not compared with another day's: missing labels would look like bad results.
+LEAST_JUDGED_SHARE = 0.5
 
 
 def ranking_metrics(

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import logging
+import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -51,8 +53,12 @@ def quiet_transformers() -> None:
 
 
 def working_gpus() -> int:
-    """torch also counts GPUs that it can't use, such as those whose driver is too old for it."""
-    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+    """torch may count GPUs that it can't use: those whose driver is too old for it, and cards that it has dropped."""
+    if not torch.cuda.is_available():
+        return 0
+    built_for = [int(number) for number in re.findall(r"sm_(\d+)", " ".join(torch.cuda.get_arch_list()))]
+    major, minor = torch.cuda.get_device_capability(0)
+    return torch.cuda.device_count() if 10 * major + minor >= min(built_for, default=0) else 0
 
 
 def float_type(precision: Precision) -> torch.dtype:
@@ -159,6 +165,8 @@ class Scorer:
 
 
 def _load(folder: Path, precision: Precision, device: str) -> torch.nn.Module:
+    if precision == "bfloat16" and device != "cpu" and torch.cuda.get_device_capability(device) < (8, 0):
+        log.warning("This GPU emulates bfloat16, which is slow. Set the precision of stage %s to float16.", folder.name)
     try:
         # By default, transformers would fetch kernels from the Hugging Face Hub for a GPU, and run their code.
         model = AutoModelForSequenceClassification.from_pretrained(
@@ -179,5 +187,6 @@ def resident_scorer(model: StageModel, gpus: Sequence[str] = ()) -> Scorer:
     key = (model.version, device, resources.batch_tokens)
     if key not in _resident:
         _resident.clear()
+        gc.collect()  # A fast pass's hooks refer to their model in a cycle.
         _resident[key] = Scorer(model.folder, model.precision, device, resources.batch_tokens)
     return _resident[key]

@@ -9,6 +9,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from relcascade.config.running import Checks
+from relcascade.metrics.ranking import LEAST_JUDGED_SHARE
 from relcascade.quality.check import Check, at_most
 from relcascade.warehouse.frames import collect_dicts
 
@@ -23,6 +24,7 @@ def query_changes(earlier: DataFrame, today: DataFrame) -> DataFrame:
     Both are measured against the best ideal of any of the days. So another ranker that finds better products changes
     nothing, and a ranker that loses its best products does not take its ideal down with it.
     """
+    earlier, today = (day.where(F.coalesce("judged_share", F.lit(1)) >= LEAST_JUDGED_SHARE) for day in (earlier, today))
     history = F.avg("dcg").alias("usual_dcg"), F.stddev("dcg").alias("spread"), F.max("ideal_dcg").alias("usual_ideal")
     before = earlier.groupBy(_KEY).agg(*history)
     ideal = F.greatest("usual_ideal", "ideal_dcg")

@@ -65,11 +65,12 @@ def _job_share(context: SparkContext, gpus: float) -> float:
 def _gpu_profile(context: SparkContext, gpus: float) -> ResourceProfile:
     """Asks for the tasks' GPUs. If the job's usual executors have none, it also asks for executors that do."""
     conf = context.getConf()
-    tasks = TaskResourceRequests().cpus(int(conf.get("spark.task.cpus", "1"))).resource("gpu", gpus)
+    cpus, share = int(conf.get("spark.task.cpus", "1")), gpus if gpus <= 0.5 else 1  # Spark refuses a share in between.
+    tasks = TaskResourceRequests().cpus(cpus).resource("gpu", share)
     builder = ResourceProfileBuilder().require(tasks)
     if conf.get(f"{EXECUTOR_GPU}.amount", "0") == "0":
         found_by = (conf.get(f"{EXECUTOR_GPU}.{name}", "") for name in ("discoveryScript", "vendor"))
-        cores = tasks_on_a_gpu(gpus) * int(conf.get("spark.task.cpus", "1"))
+        cores = tasks_on_a_gpu(gpus) * cpus
         builder.require(ExecutorResourceRequests().cores(cores).resource("gpu", 1, *found_by))
     return builder.build
 

@@ -1,5 +1,6 @@
 """Grading pairs in this process without Spark, using the same models and routing policy as the daily job."""
 
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
     from relcascade.models.scorer import Scorer
 
 _PAIRS_AT_A_TIME = 5000
+# A fast pass keeps the batch in hand on its model, and torch's choice of kernels is global, so threads take turns.
+_ONE_AT_A_TIME = threading.Lock()
 _INPUT = ["normalized_query", "product_text"]
 
 
@@ -61,13 +64,14 @@ class Cascade:
         import torch
 
         texts = pairs["normalized_query"].tolist(), pairs["product_text"].tolist()
-        try:
+        with _ONE_AT_A_TIME:
+            try:
+                return self._scorer(number).score(*texts, progress).probabilities
+            except UserError as error:
+                if not (isinstance(error.__cause__, torch.OutOfMemoryError) and set(self._scorers) - {number}):
+                    raise
+            self._scorers.clear()
             return self._scorer(number).score(*texts, progress).probabilities
-        except UserError as error:
-            if not (isinstance(error.__cause__, torch.OutOfMemoryError) and set(self._scorers) - {number}):
-                raise
-        self._scorers.clear()
-        return self._scorer(number).score(*texts, progress).probabilities
 
     @classmethod
     def load(cls, release: str | Path | None = None, *, cache: bool = True, progress: bool = False) -> Self:

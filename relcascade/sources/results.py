@@ -24,7 +24,10 @@ def open_log(spark: SparkSession, settings: Settings, days: Days | None = None) 
 
 
 def readable(scanned: DataFrame) -> DataFrame:
-    return scanned.where(F.col("fault").isNull()).drop("fault", "as_logged", "lines")
+    """A row whose only fault is its revenue stays, without revenue, since it was shown all the same."""
+    return scanned.where(F.col("fault").isNull() | (F.col("fault") == "bad_revenue")).drop(
+        "fault", "as_logged", "lines"
+    )
 
 
 def scan_log(spark: SparkSession, settings: Settings, day: date, last: date | None = None) -> DataFrame:
@@ -77,6 +80,7 @@ class _DayScan:
             page = F.struct(F.col(_TIME).alias("time"), F.col(_ROW).alias("row"))
         position = self._number(self._position, "columns.position") if self._position else F.col(_INDEX) + 1
         locale = normalized_locale(self._text(names.locale, "columns.locale")) if names.locale else F.lit("")
+        revenue = self._number(names.revenue, "columns.revenue").try_cast("double")
         columns = {
             "ranker": F.coalesce(trimmed(self._text(names.ranker, "columns.ranker")), F.lit("default")),
             "locale": locale,
@@ -84,7 +88,7 @@ class _DayScan:
             "product_id": trimmed(self._text(names.product_id, "columns.product_id")),
             "position": position.cast("string"),
             "impressions": self._number(names.impressions, "columns.impressions"),
-            "revenue": F.nanvl(self._number(names.revenue, "columns.revenue").try_cast("double"), F.lit(None)),
+            "revenue": F.when(F.col(_FAULT).isNull() & ~F.isnan(revenue), revenue),
             "slices": as_map({name: self._text(name, "slices") for name in source.slices}, "string"),
             "features": as_map({name: self._number(name, "features") for name in source.features}, "double"),
             **({"search_id": search_id, "page": page} if names.search_id or self._ids.is_array else {}),

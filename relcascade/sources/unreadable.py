@@ -42,9 +42,10 @@ def count_unreadable(spark: SparkSession, settings: Settings, day: date, scanned
         ("no readable day", counts.get("bad_day"), day_advice(example)),
         ("a malformed line", counts.get("malformed_row", 0) + counts.get("undated_row", 0), MALFORMED_ADVICE),
         ("a comma in a number", counts.get("ambiguous_number"), _NUMBER_ADVICE),
-        ("an unreadable revenue", counts.get("bad_revenue"), _REVENUE_ADVICE),
     ]
     advice = " ".join(f"Log rows left out for {what}: {count:,}. {fix}" for what, count, fix in kinds if count)
+    if count := counts.get("bad_revenue"):
+        advice = f"{advice} Log rows whose revenue was left out: {count:,}. {_REVENUE_ADVICE}".strip()
     sample = scanned.where("fault IS NOT NULL AND lines > 0").select("as_logged", "query")
     return Unreadable(sum(counts.values()), lost / (good + lost or 1), advice, sample)
 

@@ -24,10 +24,11 @@ def promote(warehouse: Warehouse, release: Release, approve: Callable[[str | Non
     """`approve` gets the live release's name, and may raise. No other promotion can come between it and this one."""
     releases = Releases(warehouse.settings.storage.releases)
     with releases.lock():
-        if (live := releases.live_name()) != release.name:
+        if is_new := (live := releases.live_name()) != release.name:
             approve(live)
-            record_event(warehouse, release, "promote")
             releases.promote(release)
+    if is_new:  # This is a Spark job, which may wait for an executor for longer than a lock lasts.
+        record_event(warehouse, release, "promote")
     log.info("Release %s is live", release.name)
 
 
@@ -39,6 +40,6 @@ def roll_back(warehouse: Warehouse) -> None:
     with releases.lock():
         if releases.promoted() != promoted:
             raise UserError("Another command changed the live release just now. See `relcascade release list`.")
-        record_event(warehouse, previous, "rollback")
         releases.roll_back()
+    record_event(warehouse, previous, "rollback")
     log.info("Release %s is live again", previous.name)

@@ -23,6 +23,7 @@ DAYS = [date(2026, 1, 1), date(2026, 1, 2)]
 
 def measured(rows, **columns):
     defaults = {"locale": "", "day": 0, "ideal_dcg": 1.0, "impressions": 1.0} | dict.fromkeys(OTHER_METRICS, 0.0)
+    defaults["judged_share"] = 1.0
     rows = pd.DataFrame(rows).assign(**columns)
     rows = rows.assign(**{name: value for name, value in defaults.items() if name not in rows})
     return pa.Table.from_pandas(rows.assign(normalized_query=rows["query"]), preserve_index=False)
@@ -119,3 +120,25 @@ def test_a_change_is_split_into_common_queries_traffic_mix_and_what_ndcg_hides()
     split = pd.DataFrame(split_change([measured(rows, day=[0] * len(before) + [1] * len(after))])).set_index("ranker")
     assert split.index.tolist() == ["broken", "mix", "worse"]
     np.testing.assert_allclose(split, [[-0.3, -0.75, 0, 0.45], [-0.3, 0, -0.3, 0], [-0.15, -0.15, 0, 0]], atol=1e-12)
+
+
+def test_a_query_that_lost_its_labels_has_not_got_worse():
+    rows = {"ranker": "a", "query": [*"xyzxyz"], "day": [0, 0, 0, 1, 1, 1], "dcg": [1.0] * 5 + [0]}
+    rows = measured(rows, ideal_dcg=rows["dcg"], judged_share=rows["dcg"])
+    assert compared(rows, ("a", "a")).figures["difference"] == {"queries": 2, "mean": 0, "low": 0, "high": 0}
+    assert split_change([rows]) == [
+        {"ranker": "a", "change": 0, "on_common_queries": 0, "traffic_mix": 0, "moved_ideals": 0}
+    ]
+
+
+@pytest.mark.parametrize(("later_gap", "decides", "winner"), [(0.1, True, "b"), (-0.4, False, "a")])
+def test_an_audit_of_one_day_decides_only_while_the_other_days_look_like_it(later_gap, decides, winner):
+    rows = pd.MultiIndex.from_product([[0, 1], np.arange(60).astype(str), ["a", "b"]])
+    rows = rows.to_frame(index=False, name=["day", "query", "ranker"])
+    gap = np.where(rows["day"] == 0, 0.1, later_gap) * (rows["ranker"] == "b")
+    dcg = 0.6 + gap + np.random.default_rng(0).normal(0, 0.02, len(rows))
+    audit = {"audited": rows["day"] == 0, "human_ndcg": dcg.where(rows["day"] == 0)}
+    comparison = compared(measured(rows, dcg=dcg, expected_ndcg=dcg, **audit))
+    assert (comparison.figures["audit_decides"], comparison.figures["winner"]) == (decides, winner)
+    assert comparison.figures["corrected_difference"]["mean"] == pytest.approx(0.1, abs=0.01)
+    assert ("the audit does not decide" in str(comparison)) != decides

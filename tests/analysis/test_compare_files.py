@@ -127,6 +127,8 @@ def test_a_query_set_gives_the_traffic_and_the_queries_that_found_nothing(lists)
         np.average(rows["second"], weights=rows["impressions"])
     )
     assert comparison.figures["zero_result_rate"]["first"] == pytest.approx(1 / 46)
+    logged = relcascade.compare(lists[0].assign(impressions=7), lists[1], queries=asked)
+    assert logged.figures["weighted_ndcg"] == pytest.approx(comparison.figures["weighted_ndcg"])
 
 
 def test_a_loss_shows_the_places_where_the_lists_differ(lists):

@@ -35,7 +35,9 @@ def test_a_release_that_reads_other_text_gets_advice_in_place_of_a_step(shop, ca
 
 def test_steps_add_up_along_promotions_and_rollbacks():
     steps = [
-        {"previous_release": old, "release": new, "before": 0.5, "after": 0.5 + step}
-        for old, new, step in (("a", "b", 0.1), ("b", "c", 0.02), ("b", "d", -0.03), ("x", "y", 1))
+        {"previous_release": old, "release": new, "before": 0.5, "after": 0.5 + step, "last_day": day}
+        for day, (old, new, step) in enumerate(
+            [("b", "a", 9), ("a", "b", 0.1), ("b", "c", 0.02), ("b", "d", -0.03), ("x", "y", 1)]
+        )
     ]
     assert offsets_to("d", steps) == pytest.approx({"a": 0.07, "b": -0.03, "c": -0.05, "d": 0})

@@ -1,5 +1,6 @@
 import re
 import shutil
+from datetime import date
 
 import pyarrow as pa
 import pytest
@@ -26,16 +27,22 @@ def figures(shop):
 
 
 def test_the_verdicts_are_those_of_compare(figures, period):
-    (contest,), change = figures["contests"], figures["changes"][1]
+    (contest,), change = figures["contests"], figures["changes"][figures["rankers"].index("plain")]
     for ours, rankers in ((contest, contest["rankers"]), (change, ("plain", "plain"))):
         assert ours["verdict"].items() <= compare_published(period, rankers, 3, 0).figures.items()
 
 
 def test_it_opens_with_the_verdicts_in_words(shop, figures):
     gap = {"queries": 50, "mean": -0.04, "low": -0.06, "high": -0.02}
-    found = figures["contests"][0]["verdict"] | {"difference": gap, "winner": "old", "first": 0.9, "second": 0.86}
+    found = figures["contests"][0]["verdict"] | {
+        "difference": gap,
+        "winner": "old",
+        "audit_decides": False,
+        "first": 0.9,
+        "second": 0.86,
+    }
     decided = {"contests": [{"rankers": ("old", "new"), "verdict": found}]}
-    decided["changes"] = [figures["changes"][1] | {"verdict": found}]
+    decided["changes"] = [figures["changes"][1] | {"ranker": "plain", "verdict": found}]
     opening = words(render_page(figures | decided, shop.settings.scale).partition("</section>")[0])
     assert "old is ahead of new, by 0.040 in NDCG." in opening
     assert "interval is 0.020 to 0.060" in opening
@@ -117,6 +124,9 @@ def test_it_compares_nothing_across_a_change_of_gain_and_leaves_out_checks_of_re
     assert "The gain changed from linear to exponential on 2026-01-02" in page
     assert "on common queries" not in page
     assert "on common queries" in render_page(figures, shop.settings.scale)
+    assert "out of date" not in page
+    shop.warehouse.replace_run(QUALITY_CHECKS, Run(date(2026, 1, 4), "later", shop.live.name), rows, step="extract")
+    assert "a data check stopped 2026-01-04" in write_report(Period.between(shop.warehouse, None, None)).read_text()
     assert re.findall(r">(\d (?:replaced|failed \w+))<", page) == ["9 failed last"]
 
 

@@ -159,11 +159,11 @@ def test_revenue_is_summed_once_for_each_search_and_split_by_slice(read):
         ("('q', array(1, 2), array('1.5'))", None),
     ],
 )
-def test_revenue_that_cannot_be_read_is_a_fault_and_not_nothing(spark, tmp_path, values, revenue):
+def test_revenue_that_cannot_be_read_is_a_fault_but_the_result_stays(spark, tmp_path, values, revenue):
     sources = {"results": log(values, "query, product_id, spend", revenue="spend"), "products": {"sql": PRODUCTS}}
-    rows = scan_log(spark, make_settings(tmp_path, sources=sources), DAY).toPandas()
+    rows = (scanned := scan_log(spark, make_settings(tmp_path, sources=sources), DAY)).toPandas()
     assert set(rows["fault"].fillna("none")) == {"none" if revenue else "bad_revenue"}
-    assert not revenue or rows["revenue"].sum() == revenue
+    assert (readable(scanned).count(), rows["revenue"].sum()) == (len(rows), revenue or 0)
 
 
 def test_one_revenue_for_a_whole_list_is_refused(read):

@@ -82,7 +82,7 @@ def test_ctrl_c_ends_a_day_at_any_moment_and_the_day_resumes(project):
     finetune(settings, settings.stages[0], colour_examples(), project / "models" / "encoder")
     add_release(settings, {"encoder": project / "models" / "encoder"})
     run = ("run", "--day", str(DAYS[0]))
-    for moment, delay in [("spark-submit", 0), ("SparkSubmit", 3), ("pyspark.worker", 0), ("chunk 1 of 1", 4)]:
+    for moment, delay in [("spark-class", 0), ("SparkSubmit", 3), ("pyspark.worker", 0), ("chunk 1 of 1", 4)]:
         interrupt(project, run, moment, delay)
     relcascade(project, *run)
     assert relcascade(project, "sql", "SELECT day FROM published_days", "--format", "csv").split()[1:] == [str(DAYS[0])]

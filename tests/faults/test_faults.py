@@ -12,6 +12,7 @@ from datetime import date
 from itertools import product
 from pathlib import Path
 
+import pandas as pd
 import psutil
 import pyspark
 import pytest
@@ -24,6 +25,7 @@ from relcascade.warehouse.period import Period
 from relcascade.warehouse.run import new_run_id
 from tests.faults.victim import run_step
 from tests.kit import WORDS, colour_examples
+from tests.shops import OWN_WORK
 
 pytestmark = pytest.mark.long
 
@@ -42,7 +44,6 @@ def clean(new_shop):
     release = shop.release()
     for day in DAYS:
         run_day(shop.warehouse, release, day)
-    shop.days = {day: shop.snapshot(day) for day in DAYS}
     return shop
 
 
@@ -56,6 +57,18 @@ def copy(clean, new_shop):
         return shop
 
     return build
+
+
+def assert_as_clean(shop, clean, days=DAYS[:1]):
+    """The two shops score in different batches, which may change a probability's last bit."""
+    for table, day in product(PUBLISHED, days):
+        ours, theirs = (
+            each.table(table, day=day)
+            .sort_values(list(table.key), ignore_index=True)
+            .drop(columns=list(OWN_WORK), errors="ignore")
+            for each in (shop, clean)
+        )
+        pd.testing.assert_frame_equal(ours, theirs, rtol=0, atol=1e-5)
 
 
 def start(shop, *arguments):
@@ -85,18 +98,18 @@ def test_kill_9_in_each_step(clean, copy, spy_log):
     times = Counter(shop.seen()["encoder"])
     assert 0 < times.total() - len(times) <= 1.1 * CHUNK
     finish(shop, run_id, "middle", "large", "publish")
-    assert shop.snapshot(DAYS[0]) == clean.days[DAYS[0]]
+    assert_as_clean(shop, clean)
 
     finish(shop, rerun := new_run_id(), "extract", *shop.models)
     assert start(shop, DAYS[0], "publish", rerun, 6).wait() == -signal.SIGKILL
     runs = [tuple(set(shop.table(table)["run_id"])) for table in PUBLISHED]
     assert set(runs) == {(run_id,), (rerun,)}
-    assert shop.snapshot(DAYS[0]) == clean.days[DAYS[0]]
+    assert_as_clean(shop, clean)
     period = Period.between(shop.warehouse, None, None)
     assert {period.read(table).first()["run_id"] for table in PUBLISHED} == {run_id}
     finish(shop, rerun, "publish")
     assert {each for table in PUBLISHED for each in shop.table(table)["run_id"]} == {rerun}
-    assert shop.snapshot(DAYS[0]) == clean.days[DAYS[0]]
+    assert_as_clean(shop, clean)
 
 
 def test_an_executor_killed_mid_stage(clean, copy, spy_log):
@@ -107,7 +120,7 @@ def test_an_executor_killed_mid_stage(clean, copy, spy_log):
     executors[0].kill()
     assert (len(executors), driver.wait()) == (2, 0)
     finish(shop, run_id, "middle", "large", "publish")
-    assert shop.snapshot(DAYS[0]) == clean.days[DAYS[0]]
+    assert_as_clean(shop, clean)
 
 
 def test_a_write_that_finds_no_space(clean, copy):
@@ -124,7 +137,7 @@ def test_a_write_that_finds_no_space(clean, copy):
     assert shop.table(LABELS).empty
     assert shop.table(PUBLISHED[-1]).empty
     finish(shop, run_id, "publish")
-    assert shop.snapshot(DAYS[0]) == clean.days[DAYS[0]]
+    assert_as_clean(shop, clean)
 
 
 def test_three_days_at_once_and_one_of_them_twice(clean, copy):
@@ -132,5 +145,5 @@ def test_three_days_at_once_and_one_of_them_twice(clean, copy):
     codes = [each.wait() for each in [start(shop, day, "day", "") for day in (*DAYS, DAYS[0])]]
     assert codes[1:3] == [0, 0]
     assert sorted([codes[0], codes[3]]) in ([0, 0], [0, EXIT_USER_ERROR])
-    assert {day: shop.snapshot(day) for day in DAYS} == clean.days
+    assert_as_clean(shop, clean, DAYS)
     assert len({each for table in PUBLISHED for each in shop.table(table, day=DAYS[0])["run_id"]}) == 1

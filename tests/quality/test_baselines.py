@@ -43,6 +43,7 @@ def changes(spark, earlier, today):
 
     def day(rows):
         rows = pd.DataFrame(rows, columns=["ranker", "query", "dcg", "ideal_dcg"])
+        rows["judged_share"] = 1.0 * (rows["ideal_dcg"] > 0)
         return frame_of(spark, rows.assign(locale="", normalized_query=rows["query"], impressions=1.0))
 
     return query_changes(day(earlier), day(today))
@@ -52,6 +53,10 @@ def changes(spark, earlier, today):
 def test_a_few_queries_that_collapse_fail_the_check_and_a_lone_small_fall_does_not(spark, dcgs, passed):
     earlier, today = ([("a", str(n), dcg, 10.0) for n, dcg in enumerate(day)] for day in ([9.0] * len(dcgs), dcgs))
     assert [check.passed for check in ndcg_checks(changes(spark, earlier, today), 10, DAYS[:2], Checks())] == [passed]
+
+
+def test_a_query_that_lost_its_labels_has_not_fallen(spark):
+    assert changes(spark, [("a", "q", 9.0, 10.0)], [("a", "q", 0.0, 0.0)]).isEmpty()
 
 
 def test_only_a_ranker_that_fell_is_named_with_the_queries_that_fell(spark):

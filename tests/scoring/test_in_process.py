@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -43,6 +44,13 @@ def test_rows_keep_their_order_index_and_columns(cascade):
     assert list(frame) == ["query", "title", "grade"]
     assert set(labelled["decided_by"]) == {"encoder", "middle", "large", "vote"}
     assert labelled["confidence"][:40].tolist() == labelled["confidence"][40:][::-1].tolist()
+
+
+def test_threads_that_share_a_cascade_get_the_labels_that_they_would_get_alone(release):
+    shared, parts = relcascade.Cascade.load(release, cache=False), [PAIRS[n : n + 8] for n in range(32)]
+    with ThreadPoolExecutor(4) as pool:
+        together = pd.concat(pool.map(shared.label, parts))
+    pd.testing.assert_frame_equal(together, pd.concat(map(shared.label, parts)))
 
 
 @pytest.mark.parametrize(("room", "loads"), [(3, 3), (1, 6)])

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from relcascade.errors import EXIT_USER_ERROR
-from tests.manual import ROOT, steps, walkthrough
+from tests.manual import ROOT, TUTORIAL, steps, walkthrough
 
 pytestmark = pytest.mark.long
 
@@ -38,15 +38,27 @@ def install(folder, requirement):
     return run
 
 
-def test_from_git_init_gives_an_existing_airflow_its_dags(tmp_path):
+def follow(run, folder, pages):
+    for step in (step for page in pages for step in steps(page)):
+        if moved := re.fullmatch(r"cd (\S+)", step.command):
+            folder /= moved[1]
+            for script in ROOT.glob("examples/*_sample.py"):  # The pages have the reader copy these.
+                shutil.copy(script, folder)
+        else:
+            run("bash", "-c", step.command, cwd=folder, exit_code=EXIT_USER_ERROR if step.fails else 0)
+    assert (folder / "reports/2026-01-06.html").is_file()
+
+
+def test_from_git_the_tutorial_runs_and_init_gives_an_existing_airflow_its_dags(tmp_path):
     run = install(tmp_path, f"relcascade[airflow] @ git+{ROOT.as_uri()}")
+    follow(run, tmp_path, [TUTORIAL])
     run("airflow", "db", "migrate")
-    run("relcascade", "init", "shop", "--airflow")
+    run("relcascade", "init", "other", "--airflow")
     run("airflow", "dags", "reserialize")
     dags = json.loads(run("airflow", "dags", "list", "--output", "json").splitlines()[-1])
     assert {f"relcascade_{name}" for name in ("daily", "release", "maintenance")} <= {dag["dag_id"] for dag in dags}
     run("airflow", "dags", "test", "relcascade_maintenance")
-    assert (tmp_path / "shop/warehouse/catalog.db").is_file()
+    assert (tmp_path / "other/warehouse/catalog.db").is_file()
 
 
 @pytest.fixture
@@ -60,12 +72,4 @@ def test_from_a_wheel_the_demo_runs(from_wheel):
 
 
 def test_from_a_wheel_the_tutorial_and_the_how_to_pages_run_as_written(from_wheel, tmp_path):
-    folder = tmp_path
-    for step in (step for page in walkthrough() for step in steps(page)):
-        if moved := re.fullmatch(r"cd (\S+)", step.command):
-            folder /= moved[1]
-            for script in ROOT.glob("examples/*_sample.py"):  # The pages have the reader copy these.
-                shutil.copy(script, folder)
-        else:
-            from_wheel("bash", "-c", step.command, cwd=folder, exit_code=EXIT_USER_ERROR if step.fails else 0)
-    assert (folder / "reports/2026-01-06.html").is_file()
+    follow(from_wheel, tmp_path, walkthrough())

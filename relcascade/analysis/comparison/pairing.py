@@ -9,6 +9,7 @@ import pyarrow as pa
 from relcascade.analysis.comparison.sides import OTHER_METRICS, SIDES, Sides
 from relcascade.analysis.queries import query_ids
 from relcascade.metrics.lists import QUERY
+from relcascade.metrics.ranking import LEAST_JUDGED_SHARE
 
 TIE = 1e-9
 _TEXTS = ["query", *QUERY]
@@ -21,7 +22,8 @@ def paired_days(measured: pa.Table, rankers: tuple[str, str]) -> pd.DataFrame:
 
     Across dates both lists are held to the better of the two days' ideals. Otherwise a ranker that lost its best
     products would lose nothing, since its ideal would fall with it. `first`, `second` and `difference` are null where
-    that ideal is 0, or where only one side has the query. `unmatched` is that side's traffic in the latter case.
+    that ideal is 0, where most of a list lacks labels on one of two dates, or where only one side has the query.
+    `unmatched` is that side's traffic in the last case.
     """
     across_dates = rankers[0] == rankers[1]
     rows = measured.drop_columns(_TEXTS).to_pandas(strings_to_categorical=True).assign(query_id=query_ids(measured))
@@ -30,6 +32,8 @@ def paired_days(measured: pa.Table, rankers: tuple[str, str]) -> pd.DataFrame:
     pairs = first.merge(second, "outer", ["query_id", "day"], suffixes=("_first", "_second"), indicator="sides")
     common = pairs["sides"] == "both"
     ideal = pairs[["ideal_dcg_first", "ideal_dcg_second"]].max(axis=1)
+    if across_dates:
+        ideal = ideal.mask(pairs[["judged_share_first", "judged_share_second"]].min(axis=1) < LEAST_JUDGED_SHARE)
     for side in SIDES:
         pairs[side] = pairs[f"dcg_{side}"] / ideal.where(common & (ideal > 0))
         pairs[f"unmatched_{side}"] = pairs[f"impressions_{side}"].mask(common)

@@ -14,6 +14,7 @@ from relcascade.analysis.queries import ROWS_IN_MEMORY, Graded, in_parts, query_
 from relcascade.errors import UserError
 from relcascade.formats.ranked import Source
 from relcascade.metrics.lists import QUERY
+from relcascade.metrics.ranking import LEAST_JUDGED_SHARE
 from relcascade.tables.published import QUERY_NDCG
 from relcascade.tables.working import RESULTS
 from relcascade.warehouse.period import Period
@@ -63,7 +64,8 @@ def published_sides(period: Period, rankers: tuple[str, str], k: int | None) -> 
 
 
 def day_changes(two_days: Period, k: int, rankers: Sequence[str]) -> list[dict[str, Any]]:
-    return split_change(_measured(two_days, ["ranker", *QUERY, "dcg", "ideal_dcg", "impressions"], k, rankers))
+    columns = ["ranker", *QUERY, "dcg", "ideal_dcg", "impressions", "judged_share"]
+    return split_change(_measured(two_days, columns, k, rankers))
 
 
 def split_change(parts: Iterable[pa.Table]) -> list[dict[str, Any]]:
@@ -76,7 +78,8 @@ def split_change(parts: Iterable[pa.Table]) -> list[dict[str, Any]]:
     sums = []
     for part in parts:
         rows = part.drop_columns(QUERY).to_pandas().assign(query_id=query_ids(part))
-        query = rows.groupby(["ranker", "query_id"]).ngroup()
+        apart = rows["day"].where(rows["judged_share"] < LEAST_JUDGED_SHARE, -1)  # Such a list has no counterpart.
+        query = rows.groupby(["ranker", "query_id", apart]).ngroup()
         ideal = rows["ideal_dcg"].groupby(query).transform("max")
         held = rows["dcg"] / ideal
         moved = (held * (2 * rows["day"] - 1)).groupby(query).transform("sum") * query.duplicated(keep=False)

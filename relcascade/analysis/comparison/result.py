@@ -55,7 +55,7 @@ class Comparison:
 
     @property
     def is_worse(self) -> bool:
-        """Whether the second side is shown to be worse. If there is a corrected interval, that one decides."""
+        """Whether the second side is shown to be worse. If an audit stands for all the days, its interval decides."""
         return self.figures["winner"] == self._sides.names[0]
 
     @property

@@ -1,5 +1,6 @@
 """Decides which side of a comparison is better, from the model's grades and any audit."""
 
+import math
 from typing import Any
 
 import pandas as pd
@@ -9,6 +10,19 @@ from relcascade.analysis.comparison.pairing import TIE, Pairing
 from relcascade.analysis.comparison.sides import SIDES, Sides
 from relcascade.metrics.intervals import Estimate, corrected_mean, mean_of
 from relcascade.terminal import day_spans
+
+
+def _stands_for_all(days: pd.DataFrame, audited: set[int]) -> bool:
+    """False if the model sees another gap on the days without an audit, as when a ranker has changed since."""
+    parts = [
+        mean_of(rows.groupby("query_id")["difference"].mean()) for _, rows in days.groupby(days["day"].isin(audited))
+    ]
+    known = [
+        (part["mean"], part["high"] - part["mean"])
+        for part in parts
+        if part["mean"] is not None and part["high"] is not None
+    ]
+    return len(known) < 2 or abs(known[0][0] - known[1][0]) <= math.hypot(known[0][1], known[1][1])
 
 
 def verdict_figures(sides: Sides, pairing: Pairing, grades: pd.DataFrame | None = None) -> dict[str, Any]:
@@ -23,6 +37,7 @@ def verdict_figures(sides: Sides, pairing: Pairing, grades: pd.DataFrame | None 
     human = imported_audit(pairing) if grades is None else sheet_audit(sides, pairing, grades)
     corrected = corrected_mean(human.rows) if human.queries >= human.needed else None
     audited_days = sides.days if grades is not None else [sides.days[day] for day in sorted(set(human.rows["day"]))]
+    decides = corrected is not None and (grades is not None or _stands_for_all(pairing.days, set(human.rows["day"])))
     audit = {"queries": human.queries, "needed": human.needed, "days": day_spans(audited_days) or None}
     return {
         "sides": list(sides.names),
@@ -34,7 +49,8 @@ def verdict_figures(sides: Sides, pairing: Pairing, grades: pd.DataFrame | None 
         "difference": difference,
         "corrected_difference": corrected,
         "audit": audit if human.queries or grades is not None else None,
-        "winner": winner(corrected or difference),
+        "audit_decides": decides,
+        "winner": winner(corrected if corrected and decides else difference),
         "model_winner": winner(difference),
         "wins": int((differences > TIE).sum()),
         "losses": int((differences < -TIE).sum()),

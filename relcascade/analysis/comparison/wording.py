@@ -31,7 +31,7 @@ def describe_change(parts: Figures) -> str:
 
 def verdict(found: Figures) -> str:
     """One sentence that names the winner, and whose grades show it."""
-    judge = "by people's grades" if found["corrected_difference"] else "by the model's grades"
+    judge = "by people's grades" if found["audit_decides"] else "by the model's grades"
     if found["winner"]:
         return f"{printable(found['winner'])} is better, {judge}."
     by_model = f" By the model's alone, {printable(found['model_winner'])} would be." if found["model_winner"] else ""
@@ -48,6 +48,7 @@ def evidence(found: Figures) -> list[str]:
             *lines,
             f"Corrected by an audit of {audit['queries']:,} queries{days}: {format_interval(corrected)}",
             "The first interval covers only the choice of queries. The corrected one also covers the model's errors.",
+            *["The other days show another gap, so the audit does not decide."] * (not found["audit_decides"]),
         ]
     lines.append("That interval covers the choice of queries, but not the model's errors: people may see another gap.")
     if audit:

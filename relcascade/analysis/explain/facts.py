@@ -58,7 +58,10 @@ class _Day:
 
 def explain(period: Period, question: Question) -> Figures:
     """`period` holds the days to look in. The list is compared with that of the query's latest earlier day."""
-    key, day, earlier = _find(period, question)
+    key, day = _find(period, question)
+    period = Period.between(period.reader, None, day)
+    seen = period.rows(QUERY_NDCG, ["day"], **{name: [key[name]] for name in QUERY})
+    earlier = max((row["day"] for row in seen if row["day"] < day), default=None)
     k = period.only(day).cut_off(None)
     now, before = _Day(period, day, key, k), _Day(period, earlier, key, k) if earlier else None
     rankers = [question.ranker] if question.ranker else sorted(now.figures)
@@ -81,29 +84,33 @@ def explain(period: Period, question: Question) -> Figures:
     }
 
 
-def _find(period: Period, question: Question) -> tuple[dict[str, str], date, date | None]:
-    """Returns the query's key, the day to explain, and the latest earlier day that has the query."""
+def _find(period: Period, question: Question) -> tuple[dict[str, str], date]:
+    """Returns the query's key, and the day to explain. For a product that has left the lists, that is its last day."""
     text = normalize_query(pa.array([question.query], pa.string()))[0].as_py()
-    columns = ["day", "ranker", "locale", "product_id"]
-    if not (rows := period.rows(RESULTS, columns, normalized_query=[text])):
+    if not (rows := period.rows(RESULTS, ["day", "ranker", "locale", "product_id"], normalized_query=[text])):
         raise UserError(f"The log of {period} has no search for {text!r}. {_suggestion(period, text)}")
-    wanted = {"locale": question.locale and normalize_locale(question.locale), "ranker": question.ranker}
+    locale = question.locale and normalize_locale(question.locale)
+    wanted = {"product_id": question.product_id, "locale": locale, "ranker": question.ranker, "day": question.day}
     for name, value in wanted.items():
-        known = sorted({row[name] for row in rows})
-        if value not in (None, *known) or (name == "locale" and value is None and len(known) > 1):
-            raise UserError(f"For this query on {period}, give --{name} one of: {', '.join(map(repr, known))}.")
-        rows = [row for row in rows if value in (None, row[name])]
-    days = sorted({row["day"] for row in rows})
-    showing = sorted({row["day"] for row in rows if question.product_id in (None, row["product_id"])})
-    if not showing:
-        raise UserError(
-            f"The product {question.product_id!r} was not shown for {text!r} on {period}. "
-            "To see the ids of those that were, leave the product out."
-        )
-    # A product that has just left the lists is explained on the last day that showed it.
-    if (day := question.day or showing[-1]) not in showing:
-        raise UserError(f"That was not in the log of {day}. Give --day one of: {day_spans(showing)}.")
-    return {"locale": rows[0]["locale"], "normalized_query": text}, day, max((d for d in days if d < day), default=None)
+        known = {row[name] for row in rows}
+        if value is None or value in known:
+            rows = [row for row in rows if value in (None, row[name])]
+        elif name == "product_id":
+            raise UserError(
+                f"The product {value!r} was not shown for {text!r} on {period}. "
+                "To see the ids of those that were, leave the product out."
+            )
+        else:
+            raise _choose(name, known)
+    day = max(row["day"] for row in rows)
+    if len(locales := {row["locale"] for row in rows if row["day"] == day}) > 1:
+        raise _choose("locale", locales)
+    return {"locale": locales.pop(), "normalized_query": text}, day
+
+
+def _choose(option: str, known: set[Any]) -> UserError:
+    choices = day_spans(sorted(known)) if option == "day" else ", ".join(map(repr, sorted(known)))
+    return UserError(f"For this query, give --{option} one of: {choices}.")
 
 
 def _suggestion(period: Period, text: str) -> str:

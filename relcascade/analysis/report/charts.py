@@ -36,7 +36,7 @@ def _address(figure: Figure) -> str:
 def trend(rows: Rows, days: Sequence[date], breaks: Sequence[date]) -> str:
     """Draws the rows of `restated_trend`. A restated day has a hollow mark, and no line joins two stretches."""
     figure, axes = _axes(days, 2.6)
-    frame = pd.DataFrame(rows).astype({"ndcg": float, "step": float}).fillna({"step": 0})
+    frame = pd.DataFrame(rows).astype({"ndcg": float})
     frame = frame.assign(x=[row["day"].toordinal() for row in rows], y=frame["ndcg"] + frame["step"])
     lines = {}
     for number, (ranker, own) in enumerate(frame.groupby("ranker", sort=False)):
@@ -55,7 +55,11 @@ def trend(rows: Rows, days: Sequence[date], breaks: Sequence[date]) -> str:
 
 @rc_context(_STYLE)
 def grade_mix(rows: Rows, days: Sequence[date], names: Sequence[str]) -> str:
-    counts = pd.DataFrame(rows).pivot(index="day", columns="grade", values="count").fillna(0)
+    counts = (
+        pd.DataFrame(rows, columns=["day", "grade", "count"])
+        .pivot(index="day", columns="grade", values="count")
+        .fillna(0)
+    )
     shares = counts.div(counts.sum(axis=1), axis=0).reindex(columns=range(len(names)), fill_value=0)
     figure, axes = _axes(days, 2.4)
     places, colours = [day.toordinal() for day in shares.index], colormaps["RdYlBu"](np.linspace(0.1, 0.9, len(names)))

@@ -1,8 +1,6 @@
 """Puts the NDCG of days that different releases labelled on one scale, as far as their steps were measured."""
 
 from collections.abc import Iterable, Mapping
-from datetime import date
-from itertools import pairwise
 from typing import Any
 
 from relcascade.tables.history import RELEASE_STEPS
@@ -15,8 +13,14 @@ def offsets_to(release: str, steps: Iterable[Mapping[str, Any]]) -> dict[str, fl
 
     `steps` are the rows of `release_steps` for one ranker, k and metric. A step counts backwards too, for a rollback.
     """
-    links = [(row["previous_release"], row["release"], row["after"] - row["before"]) for row in steps]
-    links += [(new, old, -step) for old, new, step in links]
+    links = [
+        link
+        for row in sorted(steps, key=lambda row: row["last_day"])  # Of two measurements, the later one counts.
+        for link in (
+            (row["previous_release"], row["release"], row["after"] - row["before"]),
+            (row["release"], row["previous_release"], row["before"] - row["after"]),
+        )
+    ]
     offsets = {release: 0.0}
     while found := {old: offsets[new] + step for old, new, step in links if new in offsets and old not in offsets}:
         offsets |= found
@@ -26,21 +30,19 @@ def offsets_to(release: str, steps: Iterable[Mapping[str, Any]]) -> dict[str, fl
 def restated_trend(period: Period, k: int, rankers: list[str]) -> Rows:
     """Each ranker's rows of `daily_ndcg` by day, with two more keys.
 
-    `step` is what to add to `ndcg` to read it as the latest release would. It is None if that is unknown. Only the days
-    of one `stretch` can be compared.
+    Only the days of one `stretch` can be compared. `step` is what to add to `ndcg` to read it as the release at the
+    stretch's end would.
     """
     steps = period.reader.rows(RELEASE_STEPS, k=[k], metric=["ndcg"]) if period.breaks else []
-    days, trend = {row["day"]: row for row in period.published}, []
+    trend: Rows = []
     for ranker in rankers:
-        offsets = offsets_to(period.published[-1]["release"], (row for row in steps if row["ranker"] == ranker))
-        stretches: dict[date, int] = {period.days[0]: 0}
-        for old, new in pairwise(period.published):
-            is_bridged = {old["release"], new["release"]} <= set(offsets)
-            change = measurement_change(period.reader, old | {"release": new["release"]} if is_bridged else old, new)
-            stretches[new["day"]] = stretches[old["day"]] + bool(change)
-        trend += [
-            row | {"step": offsets.get(days[row["day"]]["release"]), "stretch": stretches[row["day"]]}
-            for row in sorted(period.totals, key=lambda row: row["day"])
-            if (row["ranker"], row["k"]) == (ranker, k)
-        ]
+        own, stretch, places = [row for row in steps if row["ranker"] == ranker], 0, {}
+        offsets = offsets_to((later := period.published[-1])["release"], own)
+        for day in reversed(period.published):
+            bridged = day | {"release": later["release"]} if day["release"] in offsets else day
+            if measurement_change(period.reader, bridged, later):
+                stretch, offsets = stretch + 1, offsets_to(day["release"], own)
+            places[day["day"]], later = {"step": offsets[day["release"]], "stretch": stretch}, day
+        rows = (row | places[row["day"]] for row in period.totals if (row["ranker"], row["k"]) == (ranker, k))
+        trend += sorted(rows, key=lambda row: row["day"])
     return trend

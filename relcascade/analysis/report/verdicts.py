@@ -1,5 +1,6 @@
 """Answers the report's first two questions: which ranker is ahead, and what changed since the day before."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -41,6 +42,8 @@ def changes(two_days: Period, k: int, rankers: Sequence[str]) -> Rows:
         }
         if pairing := pair_sides(sides, _collapses):
             row["verdict"], row["worst"] = verdict_figures(sides, pairing), pairing.worst.to_dict("records")
+            traffic = pairing.totals.loc["sum"]
+            row["traffic_ratio"] = traffic["impressions_second"] / (traffic["impressions_first"] or math.nan)
             row["collapsed"] = int((pairing.days["difference"] <= -COLLAPSE).sum())
         found.append(row)
     return found
