@@ -12,7 +12,7 @@ from relcascade.folders import atomic_write
 from relcascade.terminal import printable
 
 _MOST_RANKERS = 6
-_LABELLED_EVERY = 4
+_TICK_GAP = 0.11
 
 
 @rc_context({"text.parse_math": False})  # A ranker's name may hold dollar signs.
@@ -35,15 +35,18 @@ def _panel(axes: Axes, group: Figures, score: str) -> None:
         "Good impressions": [step["good_impressions_lost"] for step in steps],
         "Fill rate, in points": [steps[0]["fill_rate"] - step["fill_rate"] for step in steps],
     }
-    drawn = {name: values for name, values in costs.items() if values[0] is not None}
-    for name, values in drawn.items():
-        axes.plot(removed, values, marker=".", label=name)
-    for step, *place in list(zip(steps, removed, next(iter(drawn.values())), strict=True))[2::_LABELLED_EVERY]:
-        axes.annotate(f"{step['cutoff']:.3g}", tuple(place), xytext=(-4, 4), textcoords="offset points", ha="right")
+    for name, values in costs.items():
+        if values[0] is not None:
+            axes.plot(removed, values, marker=".", label=name)
+    ticks = {0.0: "keep all"}
+    for step, place in zip(steps[1:], removed[1:], strict=True):
+        if place >= max(ticks) + _TICK_GAP:
+            ticks[place] = f"{step['cutoff']:.3g}"
+    axes.secondary_xaxis("top", xlabel=f"Cut-off on {score}").set_xticks(list(ticks), list(ticks.values()))
     if best := group["recommended"]:
         cutoff = "keep all" if best["cutoff"] is None else f"{best['cutoff']:.6g}"
         axes.axvline(1 - best["defects_kept"], color="grey", linestyle="--", label=f"Recommended: {cutoff}")
-    axes.set_title(f"{printable(group['ranker'])}: each point is a cut-off on {score}", loc="left")
+    axes.set_title(printable(group["ranker"]), loc="left", fontweight="bold")
     axes.set(xlabel="Defects removed", ylabel="Given up", xlim=(-0.02, 1.02))
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(PercentFormatter(1))

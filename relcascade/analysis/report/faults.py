@@ -1,6 +1,7 @@
 """Chooses the queries to fix first. They come in groups, so that a frequent query's small fault hides no grave one."""
 
 from collections import Counter
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,6 +14,7 @@ from relcascade.warehouse.period import Period
 
 FAILING_NDCG = 0.5
 _QUERIES_SHOWN = 5
+_CANDIDATES = 50
 _RESULTS_SHOWN = 10
 _KEY = ("ranker", "locale", "normalized_query")
 
@@ -31,14 +33,16 @@ def fault_groups(today: Period, k: int, changes: Rows) -> Rows:
     for batch in today.scan(ROOT_CAUSES):
         for kind, condition in _GROUPS.items():
             counts[kind] += len(rows := batch.filter(condition))
-            tops[kind].append(largest([rows], _QUERIES_SHOWN + len(was), "traffic_lost", *_KEY))
+            tops[kind].append(largest([rows], _CANDIDATES, "traffic_lost", *_KEY))
     causes = {_key(row): row for row in today.rows(ROOT_CAUSES, normalized_query=texts)} if was else {}
     fallen = [causes[key] | {"was": row["first"], "ndcg": row["second"]} for key, row in was.items() if key in causes]
     groups: Rows = [{"kind": "collapsed", "lists": sum(change["collapsed"] for change in changes), "queries": fallen}]
     for kind, parts in tops.items():
-        rows = largest(parts, _QUERIES_SHOWN + len(was), "traffic_lost", *_KEY).to_pylist()
-        queries = [row for row in rows if _key(row) not in was][:_QUERIES_SHOWN]
-        groups.append({"kind": kind, "lists": counts[kind], "queries": queries})
+        rows = largest(parts, _CANDIDATES, "traffic_lost", *_KEY).to_pylist()
+        queries: dict[tuple[str, ...], Any] = {}
+        for row in (row for row in rows if _key(row) not in was):
+            queries.setdefault(_key(row)[1:], row)  # Rankers often share a fault, so each query is shown once.
+        groups.append({"kind": kind, "lists": counts[kind], "queries": list(queries.values())[:_QUERIES_SHOWN]})
     _add_results(today, k, [query for group in groups for query in group["queries"]])
     return [group for group in groups if group["queries"]]
 
