@@ -1,6 +1,7 @@
 """Runs a function in Spark's tasks, and gives a GPU to each task that needs one, but to no other task of the job."""
 
 import itertools
+import math
 import pickle
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -65,7 +66,10 @@ def _job_share(context: SparkContext, gpus: float) -> float:
 def _gpu_profile(context: SparkContext, gpus: float) -> ResourceProfile:
     """Asks for the tasks' GPUs. If the job's usual executors have none, it also asks for executors that do."""
     conf = context.getConf()
-    cpus, share = int(conf.get("spark.task.cpus", "1")), gpus if gpus <= 0.5 else 1  # Spark refuses a share in between.
+    cpus, share = (
+        int(conf.get("spark.task.cpus", "1")),
+        gpus if gpus <= 0.5 else math.ceil(gpus),
+    )  # Spark allows no other.
     tasks = TaskResourceRequests().cpus(cpus).resource("gpu", share)
     builder = ResourceProfileBuilder().require(tasks)
     if conf.get(f"{EXECUTOR_GPU}.amount", "0") == "0":

@@ -88,7 +88,11 @@ class Period:
     def only(self, *days: date) -> "Period":
         if missing := [day for day in days if day not in self.days]:
             raise UserError(f"{missing[0]} is not published. Of the days asked for, these are: {self}.")
-        return Period(self.reader, [row for row in self.published if row["day"] in days])
+        part = Period(self.reader, [row for row in self.published if row["day"] in days])
+        for table, versions in self._versions.items():  # Finding the live rows again would open their files again.
+            narrowed = {snapshot: {**live, "day": set(live["day"]) & set(days)} for snapshot, live in versions.items()}
+            part._versions[table] = {snapshot: live for snapshot, live in narrowed.items() if live["day"]}
+        return part
 
     def release(self) -> str:
         """Returns the release that labelled all the days. Raises if releases or gains differ, as figures then don't
