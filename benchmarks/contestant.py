@@ -35,8 +35,9 @@ def crossencoder(job: Job) -> Score:
     if backend == "openvino":  # By default, OpenVINO picks bfloat16 where the CPU has it.
         options["ov_config"] = {"INFERENCE_PRECISION_HINT": {"float32": "f32", "bfloat16": "bf16"}[precision]}
     if precision == "int8":
-        export_dynamic_quantized_onnx_model(CrossEncoder(folder, backend="onnx"), "avx512_vnni", folder)
-        options["file_name"] = "onnx/model_qint8_avx512_vnni.onnx"
+        kind: Any = "avx512_vnni" if torch.cpu._is_vnni_supported() else "avx2"
+        export_dynamic_quantized_onnx_model(CrossEncoder(folder, backend="onnx"), kind, folder, file_suffix="int8")
+        options["file_name"] = "onnx/model_int8.onnx"
     model = CrossEncoder(
         folder, backend=backend, device=job["device"], max_length=job["max_length"], model_kwargs=options
     )

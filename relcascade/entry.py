@@ -1,16 +1,12 @@
 """Shows a command's or a job's progress on standard error, and user errors without a traceback."""
 
 import logging
-import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from relcascade.errors import EXIT_USER_ERROR, UserError
-
-# A UDF's exception reaches the driver only as text.
-_RAISED_IN_WORKER = re.compile(r"^relcascade\.errors\.UserError: (.+)$", re.MULTILINE)
+from relcascade.errors import EXIT_USER_ERROR, user_message
 
 
 @contextmanager
@@ -28,8 +24,7 @@ def user_facing(findings: Path | None = None) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        in_worker = _RAISED_IN_WORKER.search(str(error))
-        if not (isinstance(error, UserError) or in_worker):
+        if (message := user_message(error)) is None:
             raise
-        logger.error("Error: %s", in_worker[1] if in_worker else error)
+        logger.error("Error: %s", message)
         sys.exit(EXIT_USER_ERROR)

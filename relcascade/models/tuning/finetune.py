@@ -14,7 +14,7 @@ import torch
 
 from relcascade.config.settings import Settings
 from relcascade.config.stages import Stage
-from relcascade.errors import UserError
+from relcascade.errors import UserError, user_message
 from relcascade.folders import Folder
 from relcascade.models.card import Card, model_lock
 from relcascade.models.scorer import working_gpus
@@ -81,8 +81,8 @@ def run_training(
     try:
         torch.multiprocessing.spawn(_train_in_group, (processes, gpus, rendezvous, train), processes)
     except torch.multiprocessing.ProcessRaisedException as error:
-        if message := str(error).partition(f"{UserError.__module__}.{UserError.__name__}: ")[2]:
-            raise UserError(message.strip()) from error
+        if message := user_message(error):
+            raise UserError(message) from error
         raise
 
 
