@@ -4,6 +4,7 @@ import logging
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 from pyspark.sql import DataFrame, Window
@@ -82,6 +83,8 @@ def recommend(rows: Sequence[Figures], target: float) -> Figures:
             rate, bound = defect_rate(row[period], row["audit"] if corrected else None)
             step |= {f"{period}_defect_rate": rate, f"{period}_upper_bound": bound}
         steps.append(step)
+    for stricter, looser in pairwise(reversed(steps)):  # An audit's noise must not let a looser cut-off keep fewer.
+        looser["defects_kept"] = min(max(looser["defects_kept"], stricter["defects_kept"]), 1)
     fitted = [step for step in steps if step["earlier_upper_bound"] <= target]
     confirmed = [step for step in fitted if step["later_upper_bound"] <= target]
     shortfall = "none_meets_target" if len(steps) > 1 else "no_scores"
