@@ -58,6 +58,7 @@ def spark(tmp_path_factory, spy_log):
     settings = make_settings(tmp_path_factory.mktemp("spark"), spark={"master": "local[2]", "conf": conf})
     with start_spark(settings) as session:
         yield session
+        logging.disable(logging.INFO)  # Py4J would tell the root logger, whose file is closed, that the JVM has gone.
 
 
 @pytest.fixture(scope="session")
