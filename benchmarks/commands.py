@@ -101,7 +101,8 @@ def _write_project(work: Path, data: Path, size: float) -> None:
     labels.to_parquet(work / "labels.parquet", index=False)
     for name in ("search_log.parquet", "products.parquet"):
         _resized(pd.read_parquet(data / name), size, "sku").to_parquet(work / name, index=False)
-    for ranker, rows in pd.read_parquet(work / "search_log.parquet").query("dt == '2026-12-04'").groupby("variant"):
+    log = pd.read_parquet(work / "search_log.parquet")
+    for ranker, rows in log[log["dt"].astype(str) == "2026-12-04"].groupby("variant"):
         rows.to_parquet(work / f"{ranker}.parquet", index=False)
     quiet_transformers()
     set_seed(0)

@@ -15,7 +15,7 @@ RELCASCADE = Path(sys.executable).with_name("relcascade")
 
 
 def _role(process: psutil.Process) -> str:
-    if process.name() == "java":
+    if Path(process.exe()).name == "java":  # A child that Java has just forked has another name, and Java's memory.
         return "jvm_mib"
     return "worker_mib" if "pyspark.worker" in process.cmdline() else "driver_mib"
 
