@@ -10,13 +10,10 @@ import argparse
 import json
 import sys
 import tempfile
-import time
 from datetime import date
 from pathlib import Path
 
 import pandas as pd
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
 from benchmarks.pairs import home_depot
 from benchmarks.processes import RELCASCADE, watch
@@ -24,11 +21,8 @@ from benchmarks.projects import home_depot_settings
 from benchmarks.spark_peer import best_batch_size
 from relcascade.config.settings import FILE_NAME, load_settings
 from relcascade.daily.pipeline import run_day
-from relcascade.models.scorer import Scorer
-from relcascade.scoring.cache import scores_for
-from relcascade.scoring.stage_models import released_model, usable_release
+from relcascade.scoring.stage_models import usable_release
 from relcascade.tables.published import LABELS, ROUTING_ATTRIBUTION
-from relcascade.tables.working import PAIRS
 from relcascade.warehouse.store import open_warehouse
 
 _COLD_DAY, _COLD_PAIRS = "2026-12-01", 50_000
@@ -85,25 +79,6 @@ def log_days(settings: Path, release: str, sizes: list[int]) -> Figures:
     return figures | {"seconds for a cached day": again["seconds"]}
 
 
-def inside_spark(settings: Path, release: str) -> Figures:
-    """Times the second stage on uncached inputs and warm workers, from cache look-up to commit, and without Spark."""
-    with open_warehouse(load_settings(settings)) as warehouse:
-        loaded = usable_release(warehouse.settings, release)
-        model = released_model(warehouse.settings, loaded, loaded.trained_stages[1])
-        unseen = warehouse.read(PAIRS).withColumn("input_key", F.concat("input_key", F.lit("+"))).distinct().persist()
-        warming = F.col("input_key") < "1"
-        scores_for(warehouse, model, unseen.where(warming), "warming", DataFrame.persist)
-        inputs = unseen.where(~warming).drop_duplicates(["input_key"])
-        texts = inputs.toArrow().to_pandas()
-        start = time.perf_counter()
-        scores_for(warehouse, model, inputs, "timed", DataFrame.persist)
-        inside = len(texts) / (time.perf_counter() - start)
-    scorer, start = Scorer(model.folder, model.precision), time.perf_counter()
-    scorer.score(texts["normalized_query"].tolist(), texts["product_text"].tolist())
-    outside = len(texts) / (time.perf_counter() - start)
-    return {"pairs a second inside Spark": inside, "outside": outside, "share": inside / outside}
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
@@ -122,7 +97,6 @@ def main() -> None:
         sizes = [best_batch_size(release / "stages" / stage, *sample) for stage in stages]
         print(f"The peer's batch sizes: {sizes}")
         print(json.dumps({"cold day": cold_day(cold, release.name, sizes)}, indent=1, default=float), flush=True)
-        print(json.dumps({"a stage": inside_spark(cold, release.name)}, indent=1), flush=True)
         print(json.dumps({"14 days": log_days(log, release.name, sizes)}, indent=1, default=float))
 
 
