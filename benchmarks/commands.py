@@ -29,7 +29,7 @@ from relcascade.release import Releases
 
 _STAGES = "".join(
     f'[[stages]]\nname = "{name}"\nmodel = "./base"\nlayers = {layers}\nmatch_marks = true\nthreshold = 0.3\n'
-    "training = { batch_size = 128, learning_rate = 3e-3 }\n"
+    "training = { batch_size = 128, learning_rate = 3e-3, epochs = EPOCHS }\n"
     for layers, name in enumerate(["first", "second"], start=1)
 )
 _ALWAYS_WARNS = "[checks]\nmax_calibration_age_days = 1e-6\n"
@@ -95,7 +95,8 @@ def _resized(rows: pd.DataFrame, size: float, product: str) -> pd.DataFrame:
 
 def _write_project(work: Path, data: Path, size: float) -> None:
     work.mkdir()
-    (work / FILE_NAME).write_text(home_depot_settings(work).split("[[stages]]")[0] + _STAGES + _ALWAYS_WARNS)
+    stages = _STAGES.replace("EPOCHS", str(max(1 / size, 1)))  # With fewer steps, a release is no better than guessing.
+    (work / FILE_NAME).write_text(home_depot_settings(work).split("[[stages]]")[0] + stages + _ALWAYS_WARNS)
     labels = _resized(pd.read_csv(data / "labels.csv", encoding="latin-1"), size, "product_uid")
     labels.to_csv(work / "labels.csv", encoding="latin-1", index=False)
     labels.to_parquet(work / "labels.parquet", index=False)
