@@ -19,6 +19,10 @@ def number(value: float | None, format: str = ".3f") -> str:
     return "-" if value is None else f"{value:{format}}"
 
 
+def counted(count: float, one: str, many: str = "") -> str:
+    return f"{count:,.0f} {one if round(count) == 1 else many or one + 's'}"
+
+
 def day_spans(days: Iterable[date]) -> str:
     """Writes sorted days as ranges, such as `2026-01-05 to 2026-01-06, 2026-01-09`."""
     runs = [[day for _, day in run] for _, run in groupby(enumerate(days), lambda each: each[1].toordinal() - each[0])]

@@ -70,7 +70,8 @@ def import_(
     from relcascade.judgments.layouts import RatingFile
     from relcascade.judgments.ratings import read_ratings
     from relcascade.judgments.sheets import RatingPurpose
-    from relcascade.judgments.summary import SUMMARY_COLUMNS, counted, describe_import, expectations
+    from relcascade.judgments.summary import SUMMARY_COLUMNS, describe_import, expectations
+    from relcascade.terminal import counted
     from relcascade.warehouse.store import open_warehouse
 
     settings = load_settings()

@@ -24,7 +24,8 @@ def label(
     """Grade the pairs in a file, without Spark."""
     from relcascade.formats.reading import read_table
     from relcascade.formats.writing import require_writable, save
-    from relcascade.judgments.summary import counted, grade_counts
+    from relcascade.judgments.summary import grade_counts
+    from relcascade.terminal import counted
 
     require_writable(output, ".csv", ".jsonl", ".ndjson", ".parquet")
     fix = "Name its columns with --query-column and --title-column."

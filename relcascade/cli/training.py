@@ -144,7 +144,7 @@ def promote_release(name: Annotated[str, Argument(help="A name from `relcascade 
 
     settings = load_settings()
     release = usable_release(settings, name)
-    with open_project() as warehouse:  # This session asks for no GPU, so a promotion never waits for one.
+    with open_project() as warehouse:  # Spark asks for no GPU here, so a promotion never waits for one.
         promote(warehouse, release)
     with open_warehouse(settings, list(map(settings.stage, release.stage_names))) as warehouse:
         measure_step(warehouse, release)

@@ -5,13 +5,13 @@ from datetime import date
 import pandas as pd
 
 from relcascade.errors import UserError
-from relcascade.judgments.summary import counted, grade_counts
+from relcascade.judgments.summary import grade_counts
 from relcascade.llm.answers import ask, stored_answers, unanswered
 from relcascade.llm.client import REQUEST_ADVICE, Client, estimated_tokens
 from relcascade.llm.prompt import Prompt, llm_settings
 from relcascade.sources.results import describe_days
 from relcascade.sources.sample import sample_pairs
-from relcascade.terminal import printable
+from relcascade.terminal import counted, printable
 from relcascade.warehouse.store import Warehouse
 
 _SET_ASIDE = {"not_a_grade": "the answer was not a grade", "refused": "the server refused the request"}

@@ -6,7 +6,7 @@ import pandas as pd
 
 from relcascade.config.data import Split
 from relcascade.scale import Scale
-from relcascade.terminal import table
+from relcascade.terminal import counted, table
 
 _PAIR = ["locale", "normalized_query", "product_id"]
 SUMMARY_COLUMNS = [*_PAIR, "query", "row", "rater", "grade", "purpose"]
@@ -21,10 +21,6 @@ _PURPOSES = {
         "They apply to every later run. To apply them to a published day, run `relcascade run --day YYYY-MM-DD`.",
     ),
 }
-
-
-def counted(count: int, one: str, many: str = "") -> str:
-    return f"{count:,} {one if count == 1 else many or one + 's'}"
 
 
 def grade_counts(grades: pd.Series, scale: Scale, heading: str) -> str:

@@ -66,10 +66,8 @@ def _job_share(context: SparkContext, gpus: float) -> float:
 def _gpu_profile(context: SparkContext, gpus: float) -> ResourceProfile:
     """Asks for the tasks' GPUs. If the job's usual executors have none, it also asks for executors that do."""
     conf = context.getConf()
-    cpus, share = (
-        int(conf.get("spark.task.cpus", "1")),
-        gpus if gpus <= 0.5 else math.ceil(gpus),
-    )  # Spark allows no other.
+    cpus = int(conf.get("spark.task.cpus", "1"))
+    share = gpus if gpus <= 0.5 else math.ceil(gpus)  # Spark takes only a share of at most a half, or whole GPUs.
     tasks = TaskResourceRequests().cpus(cpus).resource("gpu", share)
     builder = ResourceProfileBuilder().require(tasks)
     if conf.get(f"{EXECUTOR_GPU}.amount", "0") == "0":

@@ -12,11 +12,7 @@ from relcascade.analysis.report import charts
 from relcascade.analysis.report.faults import FAILING_NDCG
 from relcascade.analysis.report.verdicts import COLLAPSE
 from relcascade.scale import Scale
-from relcascade.terminal import grade_name, number
-
-
-def _counted(count: float, one: str, many: str) -> str:
-    return f"{count:,.0f} {one if round(count) == 1 else many}"
+from relcascade.terminal import counted, grade_name, number
 
 
 def render_page(figures: Mapping[str, Any], scale: Scale) -> str:
@@ -28,7 +24,7 @@ def render_page(figures: Mapping[str, Any], scale: Scale) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"number": number, "describe_change": describe_change, "grade_name": grade_name}
-    environment.filters |= {"counted": _counted, "command": shlex.join}
+    environment.filters |= {"counted": counted, "command": shlex.join}
     days = [row["day"] for row in figures["days"]]
     return environment.get_template("page.html.jinja").render(
         **figures,
